@@ -1,0 +1,3 @@
+//! The `ringtune` command.
+
+fn main() {}

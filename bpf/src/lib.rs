@@ -1,0 +1,1 @@
+//! eBPF probes on io_uring and the block layer.

@@ -1,0 +1,1 @@
+//! The types that ringtune's parts share.

@@ -1,0 +1,1 @@
+//! ringtune's terminal dashboard.

@@ -1,0 +1,1 @@
+//! Self-tuning read streams on io_uring.
