@@ -1,3 +1,60 @@
-//! The `ringtune` command.
+//! The `ringtune` command: parses the command line and turns the outcome into an exit status.
 
-fn main() {}
+mod launch;
+mod live;
+mod observe;
+mod postgres;
+mod read;
+mod steer;
+mod tuning;
+mod usage;
+mod write;
+
+use std::io::{self, Write as _};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Measures io_uring reads in the kernel and tunes their async and depth thresholds live.
+#[derive(Parser)]
+#[command(name = "ringtune", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "one value is made, once")]
+enum Command {
+    #[command(flatten)]
+    Read(read::Command),
+    #[command(flatten)]
+    Write(write::Command),
+    #[command(flatten)]
+    Observe(observe::Command),
+    #[command(flatten)]
+    Steer(steer::Command),
+    #[command(flatten)]
+    Postgres(postgres::Command),
+    #[command(flatten)]
+    Tuning(tuning::Command),
+    #[command(flatten)]
+    Live(live::Command),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Read(command) => command.run(),
+        Command::Write(command) => command.run(),
+        Command::Observe(command) => command.run(),
+        Command::Steer(command) => command.run(),
+        Command::Postgres(command) => command.run(),
+        Command::Tuning(command) => command.run(),
+        Command::Live(command) => command.run(),
+    };
+    outcome.unwrap_or_else(|error| {
+        // With stderr closed there is nobody to tell, and the status still says it.
+        let _ = writeln!(io::stderr(), "ringtune: {error:#}");
+        ExitCode::from(if error.is::<usage::Error>() { 2 } else { 1 })
+    })
+}

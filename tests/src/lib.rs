@@ -1,1 +1,9 @@
-//! End-to-end tests, benchmarks and their rigs.
+//! The rigs that the end-to-end tests and the benchmarks share.
+
+pub mod fio;
+pub mod guest;
+pub mod pairs;
+pub mod postgres;
+pub mod product;
+pub mod slow_disk;
+pub mod tmux;

@@ -1,0 +1,459 @@
+//! The policy: which reads go to a kernel worker, and how many are in flight.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+/// Declares an enum whose variants are spelled as fixed words in flags, JSON and profiles.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum $name {
+            $($(#[$about])* #[serde(rename = $word)] $variant,)*
+        }
+
+        impl $name {
+            /// Every value, in the order of the manual.
+            pub const ALL: &'static [Self] = &[$(Self::$variant),*];
+
+            /// The word for this value.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)*
+                }
+            }
+
+            /// The value that `word` names, in any letter case and with `-` or `_`.
+            pub fn named(word: &str) -> Option<Self> {
+                let plain = |word: &str| word.trim().to_ascii_lowercase().replace('-', "_");
+                Self::ALL.iter().copied().find(|value| plain(value.name()) == plain(word))
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+    };
+}
+pub(crate) use words;
+
+words! {
+    /// Which way data moves. Each direction has its own policy.
+    Direction {
+        /// From files to memory.
+        Read = "read",
+        /// From memory to files.
+        Write = "write",
+    }
+}
+
+words! {
+    /// When a stream's look-ahead grows.
+    Ramp {
+        /// It doubles whenever the consumer reaches an I/O.
+        OnIo = "on-io",
+        /// It doubles only when the consumer had to wait.
+        OnWait = "on-wait",
+        /// It stands at its limit from the start.
+        Fixed = "fixed",
+    }
+}
+
+words! {
+    /// Where an I/O is verified and finished.
+    Complete {
+        /// In the thread that asked for it.
+        Caller = "caller",
+        /// In a pool of threads.
+        Pool = "pool",
+    }
+}
+
+words! {
+    /// One setting of a [`Policy`].
+    Key {
+        /// See [`Policy::async_blocks`].
+        AsyncBlocks = "async_blocks",
+        /// See [`Policy::async_depth`].
+        AsyncDepth = "async_depth",
+        /// See [`Policy::async_share`].
+        AsyncShare = "async_share",
+        /// See [`Policy::depth`].
+        Depth = "depth",
+        /// See [`Policy::combine`].
+        Combine = "combine",
+        /// See [`Policy::workers`].
+        Workers = "workers",
+        /// See [`Policy::ramp`].
+        Ramp = "ramp",
+        /// See [`Policy::complete`].
+        Complete = "complete",
+    }
+}
+
+impl Key {
+    /// What the key means, in one line.
+    pub const fn meaning(self) -> &'static str {
+        match self {
+            Self::AsyncBlocks => "a buffered I/O of at least this many blocks may go to a worker",
+            Self::AsyncDepth => "so may one that brings the I/Os in flight to this many",
+            Self::AsyncShare => "share of those I/Os that is handed over",
+            Self::Depth => "most I/Os in flight per stream",
+            Self::Combine => "most blocks per I/O",
+            Self::Workers => "cap on kernel workers",
+            Self::Ramp => "when look-ahead grows",
+            Self::Complete => "where completion work runs",
+        }
+    }
+
+    fn range(self) -> RangeInclusive<u32> {
+        match self {
+            Self::AsyncBlocks | Self::Combine => 1..=Policy::MAX_COMBINE,
+            Self::Workers => 1..=Policy::MAX_WORKERS,
+            _ => 1..=Policy::MAX_DEPTH,
+        }
+    }
+
+    fn accepts(self) -> String {
+        let number = format!("a whole number from 1 to {}", self.range().end());
+        match self {
+            Self::AsyncBlocks | Self::AsyncDepth => format!("{number}, or off"),
+            Self::AsyncShare => "a number from 0 to 1, such as 0.5".into(),
+            Self::Depth | Self::Combine => number,
+            Self::Workers => format!("{number}, or kernel"),
+            Self::Ramp => "on-io, on-wait or fixed".into(),
+            Self::Complete => "caller or pool".into(),
+        }
+    }
+}
+
+impl FromStr for Key {
+    type Err = PolicyError;
+
+    fn from_str(word: &str) -> Result<Self, PolicyError> {
+        Self::named(word).ok_or_else(|| PolicyError::UnknownKey {
+            key: text::excerpt(word),
+            nearest: text::nearest(word, Self::ALL.iter().map(|key| key.name())),
+        })
+    }
+}
+
+/// A set of keys, such as those that a tuner may move.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KeySet(u32);
+
+impl KeySet {
+    /// Every key.
+    pub fn all() -> Self {
+        Key::ALL.iter().copied().collect()
+    }
+
+    /// Whether `key` is in the set.
+    pub const fn contains(self, key: Key) -> bool {
+        self.0 & 1 << key as u32 != 0
+    }
+
+    /// This set less `key`.
+    #[must_use]
+    pub const fn without(self, key: Key) -> Self {
+        Self(self.0 & !(1 << key as u32))
+    }
+
+    /// The keys, in the order of the manual.
+    pub fn iter(self) -> impl Iterator<Item = Key> {
+        Key::ALL
+            .iter()
+            .copied()
+            .filter(move |key| self.contains(*key))
+    }
+}
+
+impl FromIterator<Key> for KeySet {
+    fn from_iter<I: IntoIterator<Item = Key>>(keys: I) -> Self {
+        Self(keys.into_iter().fold(0, |bits, key| bits | 1 << key as u32))
+    }
+}
+
+/// Why a key or a value was refused.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PolicyError {
+    /// No key has this name.
+    #[error("unknown key `{key}`; the nearest valid key is `{nearest}`")]
+    UnknownKey {
+        /// The name as given.
+        key: String,
+        /// The valid name that is most like it.
+        nearest: &'static str,
+    },
+    /// The key cannot take this value.
+    #[error("{key} cannot be `{value}`; give {}", key.accepts())]
+    BadValue {
+        /// The key.
+        key: Key,
+        /// The value as given.
+        value: String,
+    },
+}
+
+/// How a stream issues its I/O.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Policy {
+    /// A buffered I/O of at least this many blocks is eligible for a worker. `None` is off.
+    pub async_blocks: Option<u32>,
+    /// So is one that brings the I/Os in flight to at least this many. `None` is off.
+    pub async_depth: Option<u32>,
+    /// The share of eligible I/Os that is handed over, from 0 to 1, evenly spread.
+    pub async_share: f64,
+    /// The most I/Os in flight per stream.
+    pub depth: u32,
+    /// The most blocks per I/O.
+    pub combine: u32,
+    /// The cap on kernel workers. `None` leaves the kernel's own.
+    pub workers: Option<u32>,
+    /// When look-ahead grows.
+    pub ramp: Ramp,
+    /// Where completion work runs.
+    pub complete: Complete,
+}
+
+impl Policy {
+    /// The highest `depth` and `async_depth`.
+    pub const MAX_DEPTH: u32 = 1024;
+    /// The highest `combine` and `async_blocks`.
+    pub const MAX_COMBINE: u32 = 128;
+    /// The highest `workers`.
+    pub const MAX_WORKERS: u32 = 1024;
+
+    /// PostgreSQL 19's rule.
+    pub const PG19: Self = Self {
+        async_blocks: Some(4),
+        async_depth: Some(5),
+        async_share: 1.0,
+        depth: 16,
+        combine: 16,
+        workers: None,
+        ramp: Ramp::OnWait,
+        complete: Complete::Caller,
+    };
+    /// PostgreSQL 18's rule.
+    pub const PG18: Self = Self {
+        async_blocks: None,
+        async_depth: Some(6),
+        ramp: Ramp::OnIo,
+        ..Self::PG19
+    };
+    /// [`Self::PG19`] with nothing handed over.
+    pub const INLINE: Self = Self {
+        async_blocks: None,
+        async_depth: None,
+        ..Self::PG19
+    };
+    /// [`Self::PG19`] with every buffered I/O handed over.
+    pub const ASYNC: Self = Self {
+        async_blocks: Some(1),
+        async_depth: Some(1),
+        ..Self::PG19
+    };
+
+    /// The fixed policies that have names.
+    pub const NAMED: &'static [(&'static str, Self)] = &[
+        ("pg18", Self::PG18),
+        ("pg19", Self::PG19),
+        ("inline", Self::INLINE),
+        ("async", Self::ASYNC),
+    ];
+
+    /// The fixed policy of this name, in any letter case.
+    pub fn named(name: &str) -> Option<Self> {
+        let found = Self::NAMED
+            .iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name.trim()));
+        found.map(|(_, policy)| *policy)
+    }
+
+    /// Whether a buffered I/O of `blocks`, which brings the I/Os in flight to `in_flight`, is
+    /// eligible for a worker.
+    #[inline]
+    pub fn eligible(&self, blocks: u32, in_flight: u32) -> bool {
+        self.async_blocks.is_some_and(|least| blocks >= least)
+            || self.async_depth.is_some_and(|least| in_flight >= least)
+    }
+
+    /// The value of `key`, as [`Self::set`] reads it.
+    pub fn get(&self, key: Key) -> String {
+        let or = |number: Option<u32>, word: &str| number.map_or(word.into(), |n| n.to_string());
+        match key {
+            Key::AsyncBlocks => or(self.async_blocks, "off"),
+            Key::AsyncDepth => or(self.async_depth, "off"),
+            Key::AsyncShare => self.async_share.to_string(),
+            Key::Depth => self.depth.to_string(),
+            Key::Combine => self.combine.to_string(),
+            Key::Workers => or(self.workers, "kernel"),
+            Key::Ramp => self.ramp.to_string(),
+            Key::Complete => self.complete.to_string(),
+        }
+    }
+
+    /// Sets `key` from text. A bad value leaves the policy as it was.
+    pub fn set(&mut self, key: Key, value: &str) -> Result<(), PolicyError> {
+        let value = value.trim();
+        let bad = || PolicyError::BadValue {
+            key,
+            value: text::excerpt(value),
+        };
+        let number = || {
+            value
+                .parse()
+                .ok()
+                .filter(|n| key.range().contains(n))
+                .ok_or_else(bad)
+        };
+        let number_or = |word: &str| match value.eq_ignore_ascii_case(word) {
+            true => Ok(None),
+            false => number().map(Some),
+        };
+        match key {
+            Key::AsyncBlocks => self.async_blocks = number_or("off")?,
+            Key::AsyncDepth => self.async_depth = number_or("off")?,
+            Key::AsyncShare => {
+                let share = value
+                    .parse()
+                    .ok()
+                    .filter(|share| (0.0..=1.0).contains(share));
+                self.async_share = share.map(f64::abs).ok_or_else(bad)?;
+            }
+            Key::Depth => self.depth = number()?,
+            Key::Combine => self.combine = number()?,
+            Key::Workers => self.workers = number_or("kernel")?,
+            Key::Ramp => self.ramp = Ramp::named(value).ok_or_else(bad)?,
+            Key::Complete => self.complete = Complete::named(value).ok_or_else(bad)?,
+        }
+        Ok(())
+    }
+
+    /// Checks that every key is within its limits.
+    pub fn validate(&self) -> Result<(), PolicyError> {
+        Key::ALL
+            .iter()
+            .try_for_each(|&key| { *self }.set(key, &self.get(key)))
+    }
+
+    /// This policy with the values that `other` has for `keys`.
+    #[must_use]
+    pub fn with(mut self, other: &Self, keys: KeySet) -> Self {
+        for key in keys.iter() {
+            match key {
+                Key::AsyncBlocks => self.async_blocks = other.async_blocks,
+                Key::AsyncDepth => self.async_depth = other.async_depth,
+                Key::AsyncShare => self.async_share = other.async_share,
+                Key::Depth => self.depth = other.depth,
+                Key::Combine => self.combine = other.combine,
+                Key::Workers => self.workers = other.workers,
+                Key::Ramp => self.ramp = other.ramp,
+                Key::Complete => self.complete = other.complete,
+            }
+        }
+        self
+    }
+
+    /// The keys on which the two policies differ.
+    pub fn differences(&self, other: &Self) -> KeySet {
+        let differs = |key: &Key| self.with(other, KeySet::from_iter([*key])) != *self;
+        Key::ALL.iter().copied().filter(differs).collect()
+    }
+
+    /// What changes on the way to `other`, such as `depth 16 → 64, ramp on-wait → fixed`.
+    pub fn describe_change(&self, other: &Self) -> String {
+        let step = |key| format!("{key} {} → {}", self.get(key), other.get(key));
+        self.differences(other)
+            .iter()
+            .map(step)
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self::PG19
+    }
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pairs: Vec<_> = Key::ALL
+            .iter()
+            .map(|&key| format!("{key}={}", self.get(key)))
+            .collect();
+        f.pad(&pairs.join(" "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_key_reads_back_what_it_shows() {
+        for (_, named) in Policy::NAMED {
+            let mut policy = Policy {
+                depth: 3,
+                workers: Some(2),
+                async_share: 0.25,
+                ..Policy::PG18
+            };
+            for &key in Key::ALL {
+                policy.set(key, &named.get(key).to_uppercase()).unwrap();
+            }
+            assert_eq!(policy, *named);
+        }
+    }
+
+    #[test]
+    fn zero_absurd_and_non_numeric_values_are_refused() {
+        for &key in Key::ALL {
+            for value in ["", "-1", "99999999999", "1025", "NaN", "inf", "deep", "0,5"] {
+                let mut policy = Policy::PG19;
+                let error = policy.set(key, value).unwrap_err().to_string();
+                assert!(
+                    error.contains(key.name()) && error.contains("give"),
+                    "{error}"
+                );
+                assert_eq!(policy, Policy::PG19);
+            }
+        }
+        assert!(
+            Policy {
+                depth: 0,
+                ..Policy::PG19
+            }
+            .validate()
+            .is_err()
+        );
+    }
+
+    #[test]
+    fn an_unknown_key_gets_the_nearest_name() {
+        let error = "async_dpeth".parse::<Key>().unwrap_err();
+        assert!(error.to_string().ends_with("`async_depth`"), "{error}");
+        assert_eq!("Async-Blocks".parse(), Ok(Key::AsyncBlocks));
+    }
+
+    #[test]
+    fn either_threshold_makes_a_read_eligible() {
+        assert!(!Policy::PG19.eligible(3, 4));
+        assert!(Policy::PG19.eligible(4, 1) && Policy::PG19.eligible(1, 5));
+        assert!(!Policy::PG18.eligible(128, 5) && Policy::PG18.eligible(1, 6));
+        assert!(!Policy::INLINE.eligible(128, 1024) && Policy::ASYNC.eligible(1, 1));
+    }
+}

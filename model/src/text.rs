@@ -1,0 +1,194 @@
+//! Text that comes from outside: names that must stay text, and files that people edit.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::Path;
+
+use crate::units;
+
+/// `name` with every character that could steer a terminal or break a line written as an escape.
+pub fn safe(name: &str) -> String {
+    let steers = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}')
+            || matches!(c, '\u{2066}'..='\u{2069}' | '\u{feff}')
+    };
+    let mut text = String::with_capacity(name.len());
+    for c in name.chars() {
+        if steers(c) {
+            text.extend(c.escape_default())
+        } else {
+            text.push(c)
+        }
+    }
+    text
+}
+
+/// [`safe`] for a path.
+pub fn path(path: &Path) -> String {
+    safe(&path.to_string_lossy())
+}
+
+/// The start of `text`, made [`safe`] and short enough to quote in a message.
+pub fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(40) {
+        Some((cut, _)) => safe(&text[..cut]) + "…",
+        None => safe(text),
+    }
+}
+
+/// The one of `names` that is spelled most like `word`.
+pub fn nearest<'a>(word: &str, names: impl IntoIterator<Item = &'a str>) -> &'a str {
+    let word = excerpt(word).to_lowercase();
+    let unlikeness = |name: &&str| ((1.0 - strsim::jaro_winkler(&word, name)) * 1e6) as u32;
+    names.into_iter().min_by_key(unlikeness).unwrap_or_default()
+}
+
+/// Reads a regular file of at most `limit` bytes as text: UTF-8, or UTF-16 with a byte-order mark.
+/// The mark is dropped and every line ends in `\n`. The caller adds the path to an error.
+pub fn read(path: &Path, limit: u64) -> io::Result<String> {
+    // Opening a FIFO would wait for a writer, so look first.
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
+        let what = if metadata.is_dir() {
+            "a folder"
+        } else {
+            "not a regular file"
+        };
+        return Err(io::Error::other(format!(
+            "it is {what}; name a regular file"
+        )));
+    }
+    let mut bytes = Vec::new();
+    if metadata.len() <= limit {
+        File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    }
+    if metadata.len().max(bytes.len() as u64) > limit {
+        let limit = units::size(limit as f64);
+        return Err(io::Error::other(format!(
+            "it is over the limit of {limit}; name a smaller file"
+        )));
+    }
+    let text = decode(bytes).filter(|text| !text.contains('\0'));
+    let text = text.ok_or_else(|| io::Error::other("it is not text; save it as UTF-8"))?;
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
+}
+
+fn decode(bytes: Vec<u8>) -> Option<String> {
+    let unit = match bytes[..] {
+        [0xff, 0xfe, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] => u16::from_be_bytes,
+        _ => return String::from_utf8(bytes).ok(),
+    };
+    let (pairs, []) = bytes.as_chunks() else {
+        return None;
+    };
+    char::decode_utf16(pairs.iter().copied().map(unit))
+        .collect::<Result<_, _>>()
+        .ok()
+}
+
+/// Saves `contents` as `path`, whole or not at all. A file that is there keeps its mode and owner.
+/// Anything there but a regular file is refused. The caller adds the path to an error.
+pub fn save(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let mut draft = draft(path)?;
+    draft.write_all(contents)?;
+    draft.as_file().sync_all()?;
+    draft.persist(path)?;
+    File::open(folder(path))?.sync_all()
+}
+
+/// Tells, before long work starts, whether [`save`] will be allowed.
+pub fn can_save(path: &Path) -> io::Result<()> {
+    draft(path).map(drop)
+}
+
+fn folder(path: &Path) -> &Path {
+    path.parent()
+        .filter(|parent| *parent != Path::new(""))
+        .unwrap_or(Path::new("."))
+}
+
+fn draft(path: &Path) -> io::Result<tempfile::NamedTempFile> {
+    let old = match fs::symlink_metadata(path) {
+        Ok(old) if old.is_file() => Some(old),
+        Ok(_) => {
+            return Err(io::Error::other(
+                "it is not a regular file; choose another name",
+            ));
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        Err(error) => return Err(error),
+    };
+    let mut builder = tempfile::Builder::new();
+    builder
+        .prefix(".ringtune-")
+        .permissions(Permissions::from_mode(0o666));
+    let draft = builder
+        .tempfile_in(folder(path))
+        .map_err(|error| match error.kind() {
+            ErrorKind::NotFound => io::Error::other("its folder does not exist; create that first"),
+            kind => io::Error::new(kind, format!("its folder cannot be written to ({kind})")),
+        })?;
+    if let Some(old) = old {
+        // Only root may give a file away, and for anyone else their own ownership is right.
+        let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
+        draft
+            .as_file()
+            .set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
+    }
+    Ok(draft)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hostile_names_stay_text() {
+        assert_eq!(safe("a\u{1b}[2J\n\u{202e}é"), "a\\u{1b}[2J\\n\\u{202e}é");
+    }
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        let utf16 = "\u{feff}a\r\nb\r\n"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
+        for bytes in [
+            b"\xef\xbb\xbfa\r\nb\r\n".to_vec(),
+            b"a\rb\r".to_vec(),
+            utf16,
+        ] {
+            fs::write(&path, bytes).unwrap();
+            assert_eq!(read(&path, 100).unwrap(), "a\nb\n");
+        }
+        assert!(read(&path, 3).unwrap_err().to_string().contains("limit"));
+        assert!(
+            read(folder.path(), 100)
+                .unwrap_err()
+                .to_string()
+                .contains("folder")
+        );
+    }
+
+    #[test]
+    fn saving_keeps_the_mode_and_follows_no_link() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, link) = (folder.path().join("file"), folder.path().join("link"));
+        fs::write(&path, "old").unwrap();
+        fs::set_permissions(&path, Permissions::from_mode(0o600)).unwrap();
+        std::os::unix::fs::symlink(&path, &link).unwrap();
+        save(&path, b"new").unwrap();
+        assert!(save(&link, b"other").is_err());
+        assert_eq!(fs::read(&path).unwrap(), b"new");
+        assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o600);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+    }
+}

@@ -1,0 +1,3 @@
+//! The postgres benchmarks.
+
+fn main() {}

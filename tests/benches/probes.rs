@@ -1,0 +1,3 @@
+//! The probes benchmarks.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! The reads benchmarks.
+
+fn main() {}

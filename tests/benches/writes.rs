@@ -1,0 +1,3 @@
+//! The writes benchmarks.
+
+fn main() {}
