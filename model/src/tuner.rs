@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::policy::words;
-use crate::{Policy, Regime};
+use crate::{Key, Policy, Regime};
 
 words! {
     /// What a tuner is doing.
@@ -33,6 +33,8 @@ pub struct TunerStatus {
     pub regime: Option<Regime>,
     /// The policy that it holds between the slices of a trial.
     pub incumbent: Policy,
+    /// The keys that it may not move.
+    pub pinned: Vec<Key>,
     /// The trial in progress.
     pub trial: Option<Trial>,
     /// How many trials have ended.
@@ -51,6 +53,7 @@ impl TunerStatus {
             activity,
             regime: None,
             incumbent,
+            pinned: Vec::new(),
             trial: None,
             trials: 0,
             change_count: 0,
