@@ -1,1 +1,192 @@
-//! The postgres rig.
+//! A private PostgreSQL 18 cluster: an unprivileged user's, on a Unix socket in its own folder.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::Write;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{Advice, fadvise};
+use tempfile::TempDir;
+
+/// Who runs the server when the tests run as root.
+pub const USER: &str = "nobody";
+const USER_ID: u32 = 65534;
+
+/// Only names the socket, since the server listens on no TCP port.
+const PORT: &str = "54318";
+
+/// The bin folder that `scripts/postgres` finds or installs. Panics with "not run" if it cannot.
+pub fn bin() -> &'static Path {
+    static BIN: OnceLock<PathBuf> = OnceLock::new();
+    BIN.get_or_init(|| {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/postgres");
+        let folder = output(&mut Command::new(script));
+        PathBuf::from(folder.unwrap_or_else(|error| panic!("not run: {error:#}")))
+    })
+}
+
+/// Runs a command and gives its trimmed output, or an error with all that it printed.
+pub fn output(command: &mut Command) -> Result<String> {
+    let name = command.get_program().to_owned();
+    let output = command.output();
+    let output = output.with_context(|| format!("cannot run {name:?}"))?;
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{name:?}: {stdout}{stderr}");
+    Ok(stdout.trim().to_owned())
+}
+
+/// A data folder with page checksums and `io_method=io_uring`. Dropping it stops the server and
+/// removes the folder.
+pub struct Cluster {
+    folder: TempDir,
+}
+
+impl Cluster {
+    /// Runs `initdb`. The server is not started.
+    pub fn create() -> Result<Self> {
+        // /tmp may be a tmpfs, from which nothing can be read cold.
+        let folder = TempDir::with_prefix_in("ringtune-postgres-", "/var/tmp")?;
+        fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+        if is_root() {
+            chown(&folder, Some(USER_ID), Some(USER_ID))?;
+        }
+        let cluster = Self { folder };
+        let options = "--no-sync --auth=trust --username=postgres --no-locale --encoding=UTF8";
+        output(cluster.command("initdb").args(options.split(' ')))?;
+        cluster.configure(&format!(
+            "listen_addresses = ''\n\
+             port = {PORT}\n\
+             unix_socket_directories = '{}'\n\
+             io_method = io_uring\n\
+             max_connections = 20\n\
+             autovacuum = off\n\
+             fsync = off\n\
+             jit = off",
+            cluster.folder().display()
+        ))?;
+        Ok(cluster)
+    }
+
+    /// The folder that holds the socket, the log and the data folder. The server's user owns it.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The data folder.
+    pub fn data(&self) -> PathBuf {
+        self.folder().join("data")
+    }
+
+    /// Where the server logs.
+    pub fn log(&self) -> PathBuf {
+        self.folder().join("log")
+    }
+
+    /// Appends lines to `postgresql.conf`.
+    pub fn configure(&self, lines: &str) -> Result<()> {
+        let path = self.data().join("postgresql.conf");
+        let mut file = OpenOptions::new().append(true).open(path)?;
+        Ok(writeln!(file, "{lines}")?)
+    }
+
+    /// Points a command at this cluster, and at no server that the caller's environment names.
+    pub fn aim<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"PG") {
+                command.env_remove(name);
+            }
+        }
+        command
+            .current_dir(self.folder())
+            .env("PGDATA", self.data())
+            .env("PGHOST", self.folder())
+            .env("PGPORT", PORT)
+            .env("PGUSER", "postgres")
+            .env("PGDATABASE", "postgres")
+            .env("PGPASSFILE", self.folder().join("pgpass"))
+    }
+
+    /// One of PostgreSQL's programs, aimed at this cluster and run as its user.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(bin().join(program));
+        self.aim(&mut command).stdin(Stdio::null());
+        if is_root() {
+            command.uid(USER_ID).gid(USER_ID);
+        }
+        command
+    }
+
+    /// Starts the server in the background and waits until it is ready.
+    pub fn start(&self) -> Result<()> {
+        let mut start = self.command("pg_ctl");
+        let started = output(start.args(["start", "--log"]).arg(self.log()));
+        started.map(drop).with_context(|| self.logged())
+    }
+
+    /// Waits until a server that something else started takes connections.
+    pub fn wait_until_ready(&self) -> Result<()> {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while let Err(error) = self.sql("SELECT 1") {
+            if Instant::now() > deadline {
+                bail!("the server did not start: {error:#}\n{}", self.logged());
+            }
+            std::thread::sleep(Duration::from_millis(30));
+        }
+        Ok(())
+    }
+
+    /// Shuts the server down cleanly, as `pg_checksums` needs.
+    pub fn stop(&self) -> Result<()> {
+        output(self.command("pg_ctl").args(["stop", "--mode=fast"])).map(drop)
+    }
+
+    /// psql, printing bare rows and stopping at the first error.
+    pub fn psql(&self) -> Command {
+        let mut psql = self.command("psql");
+        psql.args(["-XqAtw", "--set=ON_ERROR_STOP=1"]);
+        psql
+    }
+
+    /// Runs statements in a new session, as one transaction, and gives their rows.
+    pub fn sql(&self, statements: &str) -> Result<String> {
+        output(self.psql().args(["--command", statements]))
+    }
+
+    /// The first segment file of a table or index.
+    pub fn relation_file(&self, relation: &str) -> Result<PathBuf> {
+        let path = self.sql(&format!("SELECT pg_relation_filepath('{relation}')"))?;
+        Ok(self.data().join(path))
+    }
+
+    fn logged(&self) -> String {
+        fs::read_to_string(self.log()).unwrap_or_default()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if self.data().join("postmaster.pid").exists() {
+            let mut stop = self.command("pg_ctl");
+            if let Err(error) = output(stop.args(["stop", "--mode=immediate"])) {
+                eprintln!("the test's server did not stop: {error:#}");
+            }
+        }
+    }
+}
+
+/// Drops one file's pages from the page cache.
+pub fn evict(path: &Path) -> Result<()> {
+    let file = File::open(path)?;
+    file.sync_data()?;
+    Ok(fadvise(&file, 0, None, Advice::DontNeed)?)
+}
+
+fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
