@@ -1,1 +1,0 @@
-//! The slow_disk rig.
