@@ -1,1 +1,32 @@
 //! eBPF probes on io_uring and the block layer.
+//!
+//! The probes are C programs, compiled into this crate, that add up what they see inside the
+//! kernel. They need Linux 6.1 or later with BTF, and `CAP_BPF` with `CAP_PERFMON`.
+//!
+//! ```no_run
+//! use ringtune_bpf::{Probes, Target};
+//!
+//! let probes = Probes::attach(Target::All)?;
+//! let earlier = probes.snapshot()?;
+//! std::thread::sleep(std::time::Duration::from_secs(1));
+//! let second = probes.snapshot()?.since(&earlier);
+//! println!("{} requests a second", second.uring.submitted);
+//! # Ok::<(), ringtune_bpf::Error>(())
+//! ```
+
+mod error;
+mod hooks;
+mod layout;
+mod load;
+mod names;
+mod outliers;
+mod probes;
+mod rings;
+mod shared;
+mod tables;
+mod target;
+
+pub use error::Error;
+pub use hooks::{Hook, optional_hooks};
+pub use probes::{Options, Probes};
+pub use target::Target;

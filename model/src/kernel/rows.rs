@@ -61,7 +61,7 @@ pub struct Ring {
     pub sq_entries: u32,
     /// The size of the completion queue.
     pub cq_entries: u32,
-    /// Its counters. Rings of one thread share workers, which only the busiest of them shows.
+    /// Its counters. Rings of one thread share workers, which only one of them shows.
     pub totals: Totals,
     /// Its file I/O.
     #[serde(flatten)]

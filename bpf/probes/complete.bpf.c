@@ -1,0 +1,222 @@
+// Hooks: io_uring_complete, and the two ways in which a request ends without that event,
+// io_uring_cqe_overflow and io_uring_fail_link. Records bytes, cache hits and timings.
+#include "request.h"
+#include "worker.h"
+
+#define MAX_BATCH 65536
+
+static __always_inline void report_outlier(const struct tracked *request, __s64 result, __u64 now) {
+    struct outlier *outlier = bpf_ringbuf_reserve(&rt_outliers, sizeof *outlier, 0);
+    if (!outlier) {
+        count_lost();
+        return;
+    }
+    outlier->request = *request;
+    outlier->ended_ns = now;
+    outlier->result = result;
+    bpf_ringbuf_submit(outlier, BPF_RB_NO_WAKEUP);
+}
+
+__noinline int record_weighted(struct histogram *histogram, __u64 value, __u64 weight) {
+    if (histogram)
+        record(histogram, value, weight);
+    return 0;
+}
+
+// Splits a timed request's life into waiting for a worker, being served and waiting to be reaped.
+__noinline int record_stages(struct flow *flow, struct tracked *request, __u64 now) {
+    struct host *host = element(&rt_host, 0);
+    if (!host || !flow || !request)
+        return 0;
+    __u64 weight = request->weight, start = request->begun_ns;
+    if (request->queued_ns) {
+        record_weighted(&host->handover, elapsed(request->queued_ns, now), weight);
+        start = request->started_ns;
+        if (start) {
+            __u64 dispatch = elapsed(request->queued_ns, start);
+            record_weighted(&host->dispatch, dispatch, weight);
+            add_sample(&flow->dispatch, dispatch, weight);
+        }
+    }
+    if (request->served_ns) {
+        __u64 reap = elapsed(request->served_ns, now);
+        record_weighted(&host->reap, reap, weight);
+        add_sample(&flow->reap, reap, weight);
+        if (start)
+            record_weighted(&host->device_service, elapsed(start, request->served_ns), weight);
+    }
+    return 0;
+}
+
+__noinline int record_timings(struct ring *ring, struct tracked *request, __s64 result,
+                              int at_once) {
+    __u64 now = bpf_ktime_get_ns();
+    if (!ring || !request)
+        return 0;
+    struct host *host = element(&rt_host, 0);
+    struct shard *shard = element(&rt_shards, request->ring % SHARDS);
+    struct shapes *shapes = element(&rt_shapes, request->ring);
+    if (!host || !shard || !shapes)
+        return 0;
+    __u64 weight = request->weight, latency = elapsed(request->begun_ns, now);
+    struct flow *flow = &ring->flows[request->flow % FLOWS];
+    struct shapes *operation =
+        &host->operations[request->flow == FLOW_APART][at_most(request->opcode, OPCODES - 1)];
+    add_sample(&flow->latency, latency, weight);
+    record_weighted(&operation->latency, latency, weight);
+    record_weighted(&operation->depth, request->depth, weight);
+    if (request->flow == FLOW_APART)
+        return 0;
+
+    record_weighted(&shapes->latency, latency, weight);
+    record_stages(flow, request, now);
+    if (config.slow_ns && latency >= config.slow_ns)
+        report_outlier(request, result, now);
+    if (result < 0 || !moves_data(request))
+        return 0;
+    record_weighted(&operation->size, result, weight);
+    add_sample(&cell_of(shard, request, result)->latency, latency, weight);
+    if (at_once && !request->direct && !request->missed && request->issued_ns) {
+        __u64 service = elapsed(request->begun_ns, request->issued_ns);
+        record_weighted(&host->inline_service, service, weight);
+        add_sample(&flow->inline_service, service, weight);
+        add(flow->inline_bytes, result * weight);
+    }
+    return 0;
+}
+
+// Takes back what count_skipped assumed. The size histogram and the table keep the size asked for.
+__noinline int correct_skipped(struct ring *ring, struct tracked *request, __s64 result) {
+    struct shard *shard = request ? element(&rt_shards, request->ring % SHARDS) : NULL;
+    if (!ring || !shard)
+        return 0;
+    struct flow *flow = &ring->flows[request->flow % FLOWS];
+    struct operation *operation = operation_of(shard, request);
+    if (result < 0) {
+        add(flow->errors, 1);
+        add(operation->errors, 1);
+        result = 0;
+    }
+    if (moves_data(request)) {
+        add(flow->bytes, result - request->length);
+        add(operation->bytes, result - request->length);
+    }
+    return 0;
+}
+
+// The kernel publishes the ring's head only when a submit call ends. Until then, a completion
+// belongs to a request that was served on the spot.
+static __always_inline bool in_own_submit_call(const struct tracked *request,
+                                               struct io_ring_ctx *ctx, bool typed) {
+    __u32 head = typed ? ctx->rings->sq.head : BPF_CORE_READ(ctx, rings, sq.head);
+    return head == request->batch;
+}
+
+// `typed` says that the verifier knows what `ctx` points to, so that plain loads will do.
+static __always_inline void finish(struct io_ring_ctx *ctx, bool typed, __u64 address,
+                                   __s64 result) {
+    __u32 index;
+    struct tracked *request = address ? find_live(address, TRACKED_REQUEST, &index) : NULL;
+    struct ring *ring = request ? ring_of(request) : NULL;
+    if (!ring || ring->key.ctx != address_of(ctx))
+        return;
+    if (request->key & LOOSE) {
+        correct_skipped(ring, request, result);
+        release(request, address);
+        return;
+    }
+    end_inline_attempt(ring);
+
+    bool plain = request->path == PATH_INLINE && !request->chained;
+    bool at_once = plain && in_own_submit_call(request, ctx, typed);
+    if (request->flow == FLOW_READ && !request->direct && result > 0) {
+        struct flow *reads = &ring->flows[FLOW_READ];
+        if (plain && !at_once)
+            request->missed = true;
+        if (request->missed)
+            add(reads->cache_misses, 1);
+        else if (plain || request->path != PATH_INLINE)
+            add(reads->cache_hits, 1);
+    }
+    if (request->weight)
+        record_timings(ring, request, result, at_once);
+    count_completed(ring, request, result);
+    release(request, address);
+}
+
+__noinline int finish_untyped(__u64 ctx, __u64 address, __s64 result) {
+    finish((void *)ctx, false, address, result);
+    return 0;
+}
+
+SEC("tp_btf/io_uring_complete")
+int BPF_PROG(rt_complete, struct io_ring_ctx *context, void *req, struct io_uring_cqe *cqe) {
+    finish(context, true, address_of(req), cqe->res);
+    return 0;
+}
+
+// The event's arguments up to 6.12.
+SEC("tp_btf/io_uring_complete")
+int BPF_PROG(rt_complete_old, void *context, void *req, __u64 user_data, int result) {
+    finish(context, false, address_of(req), result);
+    return 0;
+}
+
+// The rest of a failed chain may be cancelled without a completion.
+SEC("tp_btf/io_uring_fail_link")
+int BPF_PROG(rt_fail_link, struct io_kiocb *req, struct io_kiocb *link) {
+    if (link->flags & REQ_F_CQE_SKIP)
+        finish_untyped(address_of(link->ctx), address_of(link), -ECANCELED);
+    return 0;
+}
+
+struct batch_walk {
+    __u64 ctx;
+    __u64 node;
+};
+
+static __always_inline __u64 request_of_node(__u64 node) {
+    return node - bpf_core_field_offset(struct io_kiocb, comp_list);
+}
+
+static __always_inline void finish_in_place(__u64 ctx, __u64 address) {
+    finish_untyped(ctx, address, BPF_CORE_READ((struct io_kiocb *)address, cqe.res));
+}
+
+static long finish_batched(__u32 step, struct batch_walk *walk) {
+    if (!walk->node)
+        return 1;
+    __u64 address = request_of_node(walk->node);
+    if (!(BPF_CORE_READ((struct io_kiocb *)address, flags) & REQ_F_CQE_SKIP))
+        finish_in_place(walk->ctx, address);
+    walk->node = word_at((void *)walk->node);
+    return 0;
+}
+
+// This event names no request. But completions are posted from the ring's list of finished
+// requests, so the first overflow of a batch settles the whole list. A worker may post its own.
+SEC("tp_btf/io_uring_cqe_overflow")
+int BPF_PROG(rt_overflow, void *context) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct io_ring_ctx *ring_ctx = context;
+    struct ring_key key = {address_of(context), task->tgid};
+    __u32 *known = bpf_map_lookup_elem(&rt_ring_index, &key);
+    struct ring *ring = known ? element(&rt_rings, *known) : NULL;
+    if (!ring)
+        return 0;
+    add(ring->overflows, 1);
+
+    __u64 own = work_in_hand(task);
+    if (own) {
+        finish_in_place(key.ctx, own);
+        return 0;
+    }
+    struct batch_walk walk = {key.ctx,
+                              (__u64)BPF_CORE_READ(ring_ctx, submit_state.compl_reqs.first)};
+    // The list is settled if its end is: this saves a walk for each of its later overflows.
+    __u64 last = request_of_node((__u64)BPF_CORE_READ(ring_ctx, submit_state.compl_reqs.last));
+    __u32 index;
+    if (walk.node && find_live(last, TRACKED_REQUEST, &index))
+        bpf_loop(MAX_BATCH, finish_batched, &walk, 0);
+    return 0;
+}

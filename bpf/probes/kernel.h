@@ -1,0 +1,264 @@
+// The kernel's types, cut down to the fields that the probes read. The loader finds their real
+// offsets in the running kernel's BTF. A `___suffix` marks one of several layouts.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <linux/types.h>
+
+#define PF_IO_WORKER 0x10
+#define PF_KTHREAD 0x200000
+#define TASK_WAKEKILL 0x100
+
+#define REQ_F_FIXED_FILE (1 << 0)
+#define REQ_F_IO_DRAIN (1 << 1)
+#define REQ_F_LINKS (1 << 2 | 1 << 3)
+#define REQ_F_FORCE_ASYNC (1 << 4)
+#define REQ_F_CQE_SKIP (1 << 6)
+#define IO_WQ_WORK_UNBOUND 4
+
+#define S_IFMT 0170000
+#define S_IFREG 0100000
+#define S_IFBLK 0060000
+#define S_IFDIR 0040000
+#define ECANCELED 125
+
+#if defined(__TARGET_ARCH_arm64)
+#define O_DIRECT 0200000
+#else
+#define O_DIRECT 040000
+#endif
+
+#define REQ_OP_MASK 0xff
+#define REQ_OP_READ 0
+#define REQ_OP_WRITE 1
+
+enum {
+    OP_READV = 1,
+    OP_WRITEV = 2,
+    OP_FSYNC = 3,
+    OP_READ_FIXED = 4,
+    OP_WRITE_FIXED = 5,
+    OP_SYNC_FILE_RANGE = 8,
+    OP_FALLOCATE = 17,
+    OP_READ = 22,
+    OP_WRITE = 23,
+    OP_FADVISE = 24,
+    OP_FTRUNCATE = 55,
+    OP_READV_FIXED = 60,
+    OP_WRITEV_FIXED = 61,
+};
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct ns_common {
+    unsigned int inum;
+};
+
+struct pid_namespace {
+    struct ns_common ns;
+};
+
+struct upid {
+    int nr;
+    struct pid_namespace *ns;
+};
+
+struct pid {
+    unsigned int level;
+    struct upid numbers[1];
+};
+
+struct inode {
+    unsigned short i_mode;
+};
+
+struct file {
+    struct inode *f_inode;
+    unsigned int f_flags;
+};
+
+struct fdtable {
+    unsigned int max_fds;
+    struct file **fd;
+};
+
+struct files_struct {
+    struct fdtable *fdt;
+};
+
+struct io_wq_work_node {
+    struct io_wq_work_node *next;
+};
+
+struct io_wq_work_list {
+    struct io_wq_work_node *first;
+    struct io_wq_work_node *last;
+};
+
+struct io_wq_work {
+    struct io_wq_work_node list;
+};
+
+struct io_worker {
+    struct io_wq_work *cur_work;
+};
+
+struct io_wq_acct {
+    unsigned int nr_workers;
+    unsigned int max_workers;
+    struct io_wq_work_list work_list;
+};
+
+struct io_wq {
+    struct io_wq_acct acct[2];
+};
+
+// Before 6.4 a pool has one part for each NUMA node.
+struct io_wqe_acct {
+    unsigned int nr_workers;
+    unsigned int max_workers;
+    struct io_wq_work_list work_list;
+};
+
+struct io_wqe {
+    struct io_wqe_acct acct[2];
+};
+
+struct io_wq___numa {
+    struct io_wqe *wqes[0];
+};
+
+struct io_uring {
+    __u32 head;
+};
+
+struct io_rings {
+    struct io_uring sq;
+};
+
+struct io_submit_link {
+    struct io_kiocb *head;
+};
+
+struct io_submit_state {
+    struct io_wq_work_list compl_reqs;
+    struct io_submit_link link;
+};
+
+struct io_rsrc_node {
+    unsigned long file_ptr;
+};
+
+struct io_rsrc_data {
+    unsigned int nr;
+    struct io_rsrc_node **nodes;
+};
+
+struct io_file_table {
+    struct io_rsrc_data data;
+};
+
+struct io_ring_ctx {
+    unsigned int flags;
+    struct io_rings *rings;
+    unsigned int cached_sq_head;
+    unsigned int sq_entries;
+    unsigned int cq_entries;
+    struct io_file_table file_table;
+    struct io_submit_state submit_state;
+};
+
+// Before 6.13 registered files are a plain array of tagged pointers.
+struct io_file_table___flat {
+    struct io_fixed_file *files;
+};
+
+struct io_ring_ctx___flat {
+    unsigned int nr_user_files;
+    struct io_file_table___flat file_table;
+};
+
+struct io_uring_task {
+    struct io_ring_ctx *last;
+    struct io_wq *io_wq;
+};
+
+struct task_struct {
+    unsigned int flags;
+    int pid;
+    int tgid;
+    struct task_struct *group_leader;
+    struct pid *thread_pid;
+    void *worker_private;
+    char comm[16];
+    struct files_struct *files;
+    struct io_uring_task *io_uring;
+    struct bio_list *bio_list;
+};
+
+struct io_cqe {
+    __s32 res;
+    int fd;
+};
+
+struct io_uring_cqe {
+    __s32 res;
+};
+
+struct io_kiocb {
+    __u8 opcode;
+    __u32 flags; // 64 bits wide from 6.9; only bits 0-6 are stable
+    struct io_cqe cqe;
+    struct io_ring_ctx *ctx;
+    struct io_wq_work_node comp_list;
+    struct io_wq_work work;
+};
+
+struct kiocb {
+    long long ki_pos;
+};
+
+// Lies at the start of a read or write request.
+struct io_rw {
+    struct kiocb kiocb;
+    __u64 addr;
+    __u32 len;
+};
+
+struct request_queue {
+    const struct blk_mq_ops *mq_ops;
+    struct gendisk *disk;
+};
+
+struct gendisk {
+    int major;
+    int first_minor;
+    char disk_name[32];
+    struct request_queue *queue;
+};
+
+struct block_device {
+    struct gendisk *bd_disk;
+};
+
+struct bvec_iter {
+    unsigned int bi_size;
+};
+
+struct bio {
+    struct block_device *bi_bdev;
+    __u32 bi_opf;
+    __u8 bi_status;
+    struct bvec_iter bi_iter;
+    void *bi_private;
+};
+
+struct request {
+    struct request_queue *q;
+    __u32 cmd_flags;
+    unsigned int __data_len;
+    struct bio *bio;
+};
+
+#pragma clang attribute pop

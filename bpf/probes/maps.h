@@ -1,0 +1,80 @@
+// The maps, and the few operations that every probe needs. Definitions are weak so that the
+// linker keeps one of each.
+#pragma once
+
+#include "kernel.h"
+#include "layout.h"
+
+#include <linux/bpf.h>
+#include <bpf/bpf_helpers.h>
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_tracing.h>
+
+#define ARRAY(name, value_type, entries, flags)                                                    \
+    struct {                                                                                       \
+        __uint(type, BPF_MAP_TYPE_ARRAY);                                                          \
+        __uint(max_entries, entries);                                                              \
+        __uint(map_flags, flags);                                                                  \
+        __type(key, __u32);                                                                        \
+        __type(value, value_type);                                                                 \
+    } name __weak SEC(".maps")
+
+#define HASH(name, key_type, value_type, entries)                                                  \
+    struct {                                                                                       \
+        __uint(type, BPF_MAP_TYPE_HASH);                                                           \
+        __uint(max_entries, entries);                                                              \
+        __type(key, key_type);                                                                     \
+        __type(value, value_type);                                                                 \
+    } name __weak SEC(".maps")
+
+ARRAY(rt_host, struct host, 1, BPF_F_MMAPABLE);
+ARRAY(rt_shards, struct shard, SHARDS, BPF_F_MMAPABLE);
+// Record 0 takes the target's block I/O that belongs to no ring.
+ARRAY(rt_rings, struct ring, RINGS, BPF_F_MMAPABLE);
+ARRAY(rt_shapes, struct shapes, RINGS, 0);
+ARRAY(rt_tracked, struct tracked, TRACKED, BPF_F_MMAPABLE);
+// One bit for each process id, set for the target's processes.
+ARRAY(rt_members, __u64, PIDS / 64, BPF_F_MMAPABLE);
+ARRAY(rt_blank_device, struct device, 1, 0);
+HASH(rt_ring_index, struct ring_key, __u32, RINGS);
+HASH(rt_devices, __u32, struct device, DEVICES);
+
+struct {
+    __uint(type, BPF_MAP_TYPE_QUEUE);
+    __uint(max_entries, RINGS);
+    __type(value, __u32);
+} rt_free_rings __weak SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, 1 << 18);
+} rt_outliers __weak SEC(".maps");
+
+// Fixed at load time, so the verifier removes the branches that it rules out.
+extern const volatile struct config config;
+
+#define add(counter, amount) ((void)__sync_fetch_and_add(&(counter), amount))
+
+static __always_inline void *element(void *array, __u32 index) {
+    return bpf_map_lookup_elem(array, &index);
+}
+
+// A kernel pointer as a plain number. Verifiers up to 6.12 allow no arithmetic on a pointer but
+// negation, and negating twice costs less than a probe read.
+static __always_inline __u64 address_of(const void *pointer) {
+    __u64 address = (__u64)pointer;
+    asm volatile("%0 = -%0; %0 = -%0" : "+r"(address));
+    return address;
+}
+
+static __always_inline __u64 word_at(const void *address) {
+    __u64 word;
+    bpf_probe_read_kernel(&word, sizeof word, address);
+    return word;
+}
+
+static __always_inline void count_lost(void) {
+    struct host *host = element(&rt_host, 0);
+    if (host)
+        add(host->lost, 1);
+}

@@ -1,0 +1,257 @@
+// Hook: io_uring_submit_req (io_uring_submit_sqe before 6.4). Finds the request's ring, tells
+// file I/O from the rest, records the depth, and decides whether to time it.
+//
+// The kernel holds the ring's submission lock here, so fields that only this file writes need no
+// atomic operations.
+#include "request.h"
+#include "target.h"
+#include "worker.h"
+
+// A ring times about one request in this long, and never fewer than about 1 in MAX_PERIOD.
+#define TIMING_GAP_NS 200000
+#define MAX_PERIOD 128
+#define MAX_IOVECS 1024
+#define FILE_TAG_BITS 7
+
+// The index of the current process's record for this ring, made if need be; 0 if none is left.
+__noinline int discover_ring(__u64 ctx_address) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct ring_key key = {ctx_address, task->tgid};
+    __u32 *known = bpf_map_lookup_elem(&rt_ring_index, &key);
+    if (known)
+        return *known;
+
+    struct host *host = element(&rt_host, 0);
+    __u32 index = 0;
+    if (!host)
+        return 0;
+    if (bpf_map_pop_elem(&rt_free_rings, &index)) {
+        if (host->rings_used >= RINGS)
+            return 0;
+        index = __sync_fetch_and_add(&host->rings_used, 1) + 1;
+    }
+    struct ring *ring = element(&rt_rings, index);
+    if (!ring)
+        return 0;
+    ring->key = key;
+    ring->pid = visible_pid(task);
+    ring->period = 1;
+    BPF_CORE_READ_INTO(&ring->name, task, group_leader, comm);
+    __sync_lock_test_and_set(&ring->id, __sync_fetch_and_add(&host->ring_ids, 1) + 1);
+    return bpf_map_update_elem(&rt_ring_index, &key, &index, BPF_ANY) ? 0 : index;
+}
+
+// The kernel has not looked the descriptor up yet, so this does.
+static __always_inline struct file *file_of(struct io_kiocb *req, struct task_struct *task) {
+    __u32 fd = req->cqe.fd;
+    if (!(req->flags & REQ_F_FIXED_FILE)) {
+        struct fdtable *table = task->files->fdt;
+        return fd < table->max_fds ? (void *)word_at((__u64 *)address_of(table->fd) + fd) : NULL;
+    }
+    struct io_ring_ctx *ctx = req->ctx;
+    struct io_ring_ctx___flat *flat = (void *)ctx;
+    __u64 tagged = 0;
+    if (bpf_core_field_exists(flat->nr_user_files)) {
+        if (fd < flat->nr_user_files)
+            tagged = word_at((__u64 *)address_of(flat->file_table.files) + fd);
+    } else if (fd < ctx->file_table.data.nr) {
+        struct io_rsrc_node *node =
+            (void *)word_at((__u64 *)address_of(ctx->file_table.data.nodes) + fd);
+        tagged = node ? BPF_CORE_READ(node, file_ptr) : 0;
+    }
+    return (void *)(tagged & ~FILE_TAG_BITS);
+}
+
+static __always_inline bool is_upkeep(__u8 opcode) {
+    return opcode == OP_FSYNC || opcode == OP_SYNC_FILE_RANGE || opcode == OP_FALLOCATE ||
+           opcode == OP_FADVISE || opcode == OP_FTRUNCATE;
+}
+
+static __always_inline void classify(struct tracked *request, struct io_kiocb *req,
+                                     struct task_struct *task) {
+    __u32 flow = read_write_flow(req->opcode);
+    // The kernel sets this bit by itself on drained requests and on other operations.
+    bool forced = flow != FLOW_APART &&
+                  (req->flags & (REQ_F_FORCE_ASYNC | REQ_F_IO_DRAIN)) == REQ_F_FORCE_ASYNC;
+    request->path = forced ? PATH_FORCED : PATH_INLINE;
+    request->opcode = req->opcode;
+    request->flow = FLOW_APART;
+    request->direct = false;
+    if (flow == FLOW_APART) {
+        if (!is_upkeep(req->opcode))
+            return;
+        flow = FLOW_UPKEEP;
+    }
+    struct file *file = file_of(req, task);
+    if (!file)
+        return;
+    __u32 type = BPF_CORE_READ(file, f_inode, i_mode) & S_IFMT;
+    if (type == S_IFREG || type == S_IFBLK || type == S_IFDIR) {
+        request->flow = flow;
+        request->direct = flow != FLOW_UPKEEP && BPF_CORE_READ(file, f_flags) & O_DIRECT;
+    }
+}
+
+struct iovec_walk {
+    __u64 address;
+    __u64 bytes;
+};
+
+static long add_iovec(__u32 index, struct iovec_walk *walk) {
+    __u64 iovec[2];
+    if (bpf_probe_read_user(iovec, sizeof iovec, (void *)walk->address + index * sizeof iovec))
+        return 1;
+    walk->bytes += iovec[1];
+    return 0;
+}
+
+// Copies what the caller asked for, which only outliers and skipped completions need.
+__noinline int describe(struct tracked *request, __u64 address) {
+    if (!request)
+        return 0;
+    struct io_rw *rw = (void *)address;
+    __u8 opcode = request->opcode;
+    request->fd = BPF_CORE_READ((struct io_kiocb *)address, cqe.fd);
+    request->length = request->offset = 0;
+    if (read_write_flow(opcode) == FLOW_APART)
+        return 0;
+    request->offset = BPF_CORE_READ(rw, kiocb.ki_pos);
+    request->length = BPF_CORE_READ(rw, len);
+    if (opcode == OP_READV || opcode == OP_WRITEV || opcode >= OP_READV_FIXED) {
+        struct iovec_walk walk = {BPF_CORE_READ(rw, addr), 0};
+        bpf_loop(at_most(request->length, MAX_IOVECS), add_iovec, &walk, 0);
+        request->length = walk.bytes;
+    }
+    return 0;
+}
+
+// A request that skips its completion is silent unless it fails, and a short read or write counts
+// as a failure. So it is counted as done in full now, and corrected if it does fail.
+__noinline int count_skipped(struct ring *ring, struct tracked *request) {
+    if (ring && request)
+        count_completed(ring, request, request->length);
+    return 0;
+}
+
+// Times this request, and picks the next one to time from the pace of the ring. The gap is
+// dithered so that it cannot lock on to one place in a batch.
+__noinline int start_timing(struct ring *ring, struct tracked *request, __u64 ctx_address) {
+    if (!ring || !request)
+        return 0;
+    struct io_ring_ctx *ctx = (void *)ctx_address;
+    struct task_struct *task = bpf_get_current_task_btf();
+    survey_pool(ring, address_of(task->io_uring->io_wq));
+    ring->setup_flags = BPF_CORE_READ(ctx, flags);
+    ring->sq_entries = BPF_CORE_READ(ctx, sq_entries);
+    ring->cq_entries = BPF_CORE_READ(ctx, cq_entries);
+    ring->timed++;
+    ring->issuing = true;
+
+    __u64 period = ring->period;
+    __u64 dither = bpf_get_prandom_u32();
+    __u64 now = bpf_ktime_get_ns();
+    if (!config.slow_ns) {
+        __u64 wanted = period * TIMING_GAP_NS / (elapsed(ring->last_timed_ns, now) + 1);
+        wanted = at_most(wanted, at_most(2 * period, MAX_PERIOD));
+        ring->period = wanted > 1 ? wanted - wanted / 4 + dither % (wanted / 2 + 1) : 1;
+        ring->countdown = ring->period - 1;
+        ring->last_timed_ns = now;
+    }
+    request->weight = period;
+    request->started_ns = request->issued_ns = request->served_ns = 0;
+    request->begun_ns = now;
+    return 0;
+}
+
+static __always_inline __u64 file_requests_in_flight(const struct ring *ring) {
+    __u64 count = 0;
+#pragma unroll
+    for (int flow = 0; flow < FLOW_APART; flow++)
+        count += ring->flows[flow].submitted - ring->flows[flow].completed;
+    return count;
+}
+
+// The last request at this address ended unseen.
+__noinline int write_off(struct tracked *request) {
+    struct ring *ring = request && request->kind == TRACKED_REQUEST ? ring_of(request) : NULL;
+    if (ring)
+        add(ring->flows[request->flow % FLOWS].completed, 1);
+    count_lost();
+    return 0;
+}
+
+// The slot remembers the ring of the last request at this address, which is nearly always right.
+static __always_inline struct ring *ring_for(struct tracked *request, __u64 ctx,
+                                             struct task_struct *task) {
+    struct ring *ring = ring_of(request);
+    if (ring && ring->key.ctx == ctx && ring->key.tgid == task->tgid && !ring->closed)
+        return ring;
+    __u32 index = discover_ring(ctx);
+    ring = index ? element(&rt_rings, index) : NULL;
+    if (ring) {
+        request->ring = index;
+        request->ring_id = ring->id;
+    }
+    return ring;
+}
+
+SEC("tp_btf/io_uring_submit_req")
+int BPF_PROG(rt_submit, struct io_kiocb *req) {
+    struct task_struct *task = bpf_get_current_task_btf();
+    if (!is_target(task))
+        return 0;
+
+    __u64 address = address_of(req), was;
+    __u32 index;
+    struct tracked *request = hold(address, &index, &was);
+    if (!request) {
+        count_lost();
+        return 0;
+    }
+    if (was == HELD)
+        write_off(request);
+    struct io_ring_ctx *context = req->ctx;
+    struct ring *ring = ring_for(request, address_of(context), task);
+    struct shapes *shapes = element(&rt_shapes, request->ring);
+    if (!ring || !shapes) {
+        release(request, address);
+        count_lost();
+        return 0;
+    }
+    end_inline_attempt(ring);
+    ring->last = index;
+
+    classify(request, req, task);
+    request->kind = TRACKED_REQUEST;
+    request->batch = context->rings->sq.head;
+    request->chained =
+        req->flags & (REQ_F_LINKS | REQ_F_IO_DRAIN) || address_of(context->submit_state.link.head);
+    request->missed = false;
+    request->weight = 0;
+    request->queued_ns = 0;
+
+    struct flow *flow = &ring->flows[request->flow % FLOWS];
+    flow->submitted++;
+    flow->direct += request->direct;
+    flow->forced += request->path; // so far it is inline (0) or forced (1)
+    __u64 depth = flow->submitted - flow->completed;
+    if (request->flow != FLOW_APART) {
+        depth = file_requests_in_flight(ring);
+        record_locked(&shapes->depth, depth);
+    }
+    flow->depth_sum += depth;
+    request->depth = at_most(depth, 0xffff);
+
+    bool skips = req->flags & REQ_F_CQE_SKIP;
+    if (skips || config.slow_ns)
+        describe(request, address);
+    if (skips) {
+        count_skipped(ring, request);
+        request->key = address | LOOSE;
+    } else if (ring->countdown) {
+        ring->countdown--;
+    } else {
+        start_timing(ring, request, address_of(context));
+    }
+    return 0;
+}

@@ -1,0 +1,50 @@
+// Hook: sched_process_fork. Keeps the set of target processes up to date as they fork.
+#include "target.h"
+
+#define NAMESPACE_LEVELS 32
+#define CGROUP_LEVELS 32
+
+// The kernel lends its tracing helpers only to programs that declare a compatible licence.
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+const volatile struct config config = {};
+
+__noinline int namespace_pid(__u64 pid_address) {
+    struct pid *pid = (void *)pid_address;
+    __u32 deepest = BPF_CORE_READ(pid, level);
+    void *numbers = (void *)pid + bpf_core_field_offset(struct pid, numbers);
+    for (__u32 level = 1; level <= NAMESPACE_LEVELS && level <= deepest; level++) {
+        struct upid *number = numbers + level * bpf_core_type_size(struct upid);
+        if (BPF_CORE_READ(number, ns, ns.inum) == config.pid_namespace)
+            return BPF_CORE_READ(number, nr);
+    }
+    return 0;
+}
+
+__noinline int in_target_cgroup(void) {
+    for (int level = 0; level < CGROUP_LEVELS; level++) {
+        __u64 ancestor = bpf_get_current_ancestor_cgroup_id(level);
+        if (ancestor == config.cgroup)
+            return true;
+        if (!ancestor)
+            break;
+    }
+    return false;
+}
+
+// A stranger's child clears its bit, which is what makes a reused process id safe.
+SEC("tp_btf/sched_process_fork")
+int BPF_PROG(rt_fork, struct task_struct *parent, struct task_struct *child) {
+    if (child->pid != child->tgid)
+        return 0;
+    __u32 pid = visible_pid(child);
+    __u64 *members = element(&rt_members, pid / 64);
+    if (!pid || !members)
+        return 0;
+    __u64 bit = 1ULL << pid % 64;
+    if (is_target(parent))
+        __sync_fetch_and_or(members, bit);
+    else
+        __sync_fetch_and_and(members, ~bit);
+    return 0;
+}

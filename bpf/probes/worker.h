@@ -1,0 +1,29 @@
+// What the probes can see of io-wq: the request that a worker is running, and a pool's size.
+#pragma once
+
+#include "table.h"
+
+// Copies the size and cap of a thread's pool to its ring. True if work is waiting in a pool that
+// can grow no further.
+int survey_pool(struct ring *ring, __u64 pool_address);
+
+static __always_inline __u64 request_of_work(__u64 work) {
+    return work - bpf_core_field_offset(struct io_kiocb, work);
+}
+
+// The address of the request that this task is running as a worker, or 0.
+static __always_inline __u64 work_in_hand(struct task_struct *task) {
+    if (!(task->flags & PF_IO_WORKER))
+        return 0;
+    struct io_worker *worker = task->worker_private;
+    __u64 work = worker ? (__u64)BPF_CORE_READ(worker, cur_work) : 0;
+    return work ? request_of_work(work) : 0;
+}
+
+// Notes the first sign that a worker is running a request.
+static __always_inline struct tracked *mark_started(__u64 address, __u32 *index) {
+    struct tracked *request = address ? find_live(address, TRACKED_REQUEST, index) : NULL;
+    if (request && request->weight && !request->started_ns)
+        request->started_ns = bpf_ktime_get_ns();
+    return request;
+}

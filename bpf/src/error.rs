@@ -1,0 +1,65 @@
+//! Why the probes could not be attached or read.
+
+use std::io;
+
+/// A failure, worded with its cause and its remedy.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The process lacks the capabilities to load probes.
+    #[error("the probes need root (or CAP_BPF and CAP_PERFMON); run it with sudo")]
+    Privileges,
+    /// The kernel does not describe its types.
+    #[error(
+        "cannot read the kernel's BTF in /sys/kernel/btf/vmlinux ({0}); mount /sys, or use a \
+         kernel built with CONFIG_DEBUG_INFO_BTF"
+    )]
+    Btf(String),
+    /// The target process does not exist.
+    #[error("there is no process {0}; check the id with ps")]
+    NoProcess(u32),
+    /// The target cgroup cannot be used.
+    #[error("{path} is not a cgroup ({reason}); name a folder of the cgroup2 filesystem")]
+    Cgroup {
+        /// The folder, safe to print.
+        path: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The kernel refused something that the probes cannot do without.
+    #[error("cannot {action}: {reason}; `ringtune check` shows what this host allows")]
+    Refused {
+        /// What was tried.
+        action: String,
+        /// What the kernel said.
+        reason: String,
+    },
+}
+
+impl Error {
+    pub(crate) fn refused(action: &str, cause: &(dyn std::error::Error + 'static)) -> Self {
+        Self::Refused {
+            action: action.to_owned(),
+            reason: reason(cause),
+        }
+    }
+}
+
+/// One line for an error whose own text may hold a whole verifier log.
+pub(crate) fn reason(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = || std::iter::successors(Some(error), |error| error.source());
+    let system = chain().find_map(|error| error.downcast_ref::<io::Error>());
+    let text = chain()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join("\n");
+    // A log ends with the objection, and then a line of statistics.
+    let objection = text
+        .split_once("\nprocessed ")
+        .and_then(|(log, _)| log.lines().next_back());
+    match (system, objection) {
+        (Some(system), Some(objection)) => format!("{system}: {objection}"),
+        (Some(system), None) => system.to_string(),
+        (None, _) => text.lines().take(3).collect::<Vec<_>>().join(": "),
+    }
+}

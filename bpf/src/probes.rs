@@ -1,0 +1,200 @@
+//! The handle on a set of attached probes.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use aya::Ebpf;
+use aya::maps::MapError;
+use ringtune_model::kernel::{Outlier, Snapshot, Sum, Totals};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::hooks::{Attached, recursion_misses};
+use crate::load::{load, share, take};
+use crate::outliers::Outliers;
+use crate::rings::Rings;
+use crate::shared::Shared;
+use crate::{Error, Hook, Target, layout, tables};
+
+/// More than the probes' buffer holds, so one call can empty it and none runs for ever.
+const OUTLIERS_AT_ONCE: usize = 50_000;
+
+/// The less common choices of [`Probes::attach_with`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Time every request, and keep the file requests that take at least this long.
+    pub slow: Option<Duration>,
+    /// Hooks to leave out, from [`optional_hooks`](crate::optional_hooks).
+    pub without: Vec<String>,
+}
+
+impl Options {
+    pub(crate) fn slow_ns(&self) -> u64 {
+        self.slow.map_or(0, |slow| {
+            u64::try_from(slow.as_nanos()).unwrap_or(u64::MAX).max(1)
+        })
+    }
+}
+
+/// Attached probes. They come off when this is dropped or the process ends, however it ends.
+pub struct Probes {
+    ebpf: Ebpf,
+    attached: Attached,
+    attached_ns: u64,
+    idle_at_attach_ns: Option<u64>,
+    host: Shared<layout::Host>,
+    shards: Shared<layout::Shard>,
+    devices: tables::Devices,
+    rings: Mutex<Rings>,
+    outliers: Option<Mutex<Outliers>>,
+}
+
+impl Probes {
+    /// Starts counting the target's I/O.
+    pub fn attach(target: Target) -> Result<Self, Error> {
+        Self::attach_with(target, &Options::default())
+    }
+
+    /// [`Probes::attach`], with options.
+    pub fn attach_with(target: Target, options: &Options) -> Result<Self, Error> {
+        let target = target.resolve()?;
+        let (mut ebpf, attached) = load(&target, options)?;
+        target.enrol(&share(&ebpf, "rt_members")?);
+        let attached_ns = now_ns();
+        let outliers = options
+            .slow
+            .map(|_| Outliers::open(&mut ebpf, options.slow_ns(), attached_ns));
+        Ok(Self {
+            attached,
+            attached_ns,
+            idle_at_attach_ns: idle_ns(),
+            host: share(&ebpf, "rt_host")?,
+            shards: share(&ebpf, "rt_shards")?,
+            devices: take(&mut ebpf, "rt_devices")?,
+            rings: Mutex::new(Rings::open(&mut ebpf)?),
+            outliers: outliers.transpose()?.map(Mutex::new),
+            ebpf,
+        })
+    }
+
+    /// How each hook that was tried fared.
+    pub fn hooks(&self) -> &[Hook] {
+        &self.attached.hooks
+    }
+
+    /// The target's counters so far. It takes no system call.
+    pub fn totals(&self) -> Totals {
+        self.shown(lock(&self.rings).totals(self.rings_used()))
+    }
+
+    /// The same for each process that has a ring, by its id. One that has exited drops out after
+    /// two snapshots.
+    pub fn totals_by_process(&self) -> BTreeMap<u32, Totals> {
+        let mut by_process = lock(&self.rings).totals_by_process(self.rings_used());
+        by_process
+            .values_mut()
+            .for_each(|totals| *totals = self.shown(*totals));
+        by_process
+    }
+
+    /// Everything so far. It also recycles the records of processes that have exited, so a program
+    /// that stays attached should call it every second or so.
+    pub fn snapshot(&self) -> Result<Snapshot, Error> {
+        self.read()
+            .map_err(|error| Error::refused("read the probes' maps", &error))
+    }
+
+    /// With [`Options::slow`], the slow requests that have ended since the last call. The kernel
+    /// keeps about 2,400 between calls, and counts any more as lost.
+    pub fn take_slow(&self) -> Vec<Outlier> {
+        let take =
+            |outliers| lock::<Outliers>(outliers).take_ended(&lock(&self.rings), OUTLIERS_AT_ONCE);
+        self.outliers.as_ref().map(take).unwrap_or_default()
+    }
+
+    /// With [`Options::slow`], the requests that have been outstanding for that long.
+    pub fn overdue(&self) -> Vec<Outlier> {
+        let list = |outliers| lock::<Outliers>(outliers).outstanding(&lock(&self.rings), now_ns());
+        self.outliers.as_ref().map(list).unwrap_or_default()
+    }
+
+    fn read(&self) -> Result<Snapshot, MapError> {
+        let host = &self.host[0];
+        let mut snapshot = Snapshot::default();
+        {
+            let mut rings = lock(&self.rings);
+            rings.recycle(self.rings_used(), now_ns())?;
+            let totals;
+            (snapshot.rings, totals, snapshot.uring.shapes) = rings.read(self.rings_used())?;
+            snapshot.set_totals(self.shown(totals));
+            snapshot.lost = rings.lost;
+        }
+        snapshot.elapsed_ns = now_ns() - self.attached_ns;
+        snapshot
+            .rings
+            .iter_mut()
+            .for_each(|ring| ring.totals = self.shown(ring.totals));
+        snapshot.idle_ns = idle_ns()
+            .zip(self.idle_at_attach_ns)
+            .map(|(now, then)| now.saturating_sub(then));
+        snapshot.lost += host.lost.load(Relaxed) + recursion_misses(&self.ebpf);
+        snapshot.missing.clone_from(&self.attached.missing);
+        snapshot.operations = tables::operations(host, &self.shards);
+        snapshot.table = tables::cells(&self.shards);
+        snapshot.block = tables::devices(&self.devices)?;
+
+        let uring = &mut snapshot.uring;
+        uring.dispatch_source = self.attached.dispatch_source.map(str::to_owned);
+        uring.dispatch_ns = self
+            .attached
+            .dispatch_source
+            .and_then(|_| host.dispatch.read_filled());
+        uring.handover_ns = host.handover.read_filled();
+        uring.inline_ns = host.inline_service.read_filled();
+        uring.service_ns = host.device_service.read_filled();
+        uring.reap_ns = host.reap.read_filled();
+        Ok(snapshot)
+    }
+
+    /// With no sound source, the few starts that other probes happen to see would mislead.
+    fn shown(&self, mut totals: Totals) -> Totals {
+        if self.attached.dispatch_source.is_none() {
+            for flow in [&mut totals.reads, &mut totals.writes, &mut totals.upkeep] {
+                flow.dispatch = Sum::default();
+            }
+        }
+        totals
+    }
+
+    fn rings_used(&self) -> usize {
+        self.host[0].rings_used.load(Relaxed) as usize
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The probes' clock.
+fn now_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
+}
+
+/// The time that all cores have spent idle, waiting for I/O or not.
+fn idle_ns() -> Option<u64> {
+    let line = BufReader::new(File::open("/proc/stat").ok()?)
+        .lines()
+        .next()?
+        .ok()?;
+    let ticks = line
+        .split_whitespace()
+        .skip(4)
+        .take(2)
+        .map(|field| field.parse::<u64>().ok());
+    Some(ticks.sum::<Option<u64>>()? * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
+}

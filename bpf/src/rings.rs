@@ -1,0 +1,243 @@
+//! The probes' records of rings: reading them, and recycling those that are no longer used.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use aya::Ebpf;
+use aya::maps::{Array, MapData, MapError, Queue};
+use ringtune_model::kernel::{Ring, Shapes, Totals, Workers};
+
+use crate::layout::{self, Plain};
+use crate::load::{share, take};
+use crate::shared::Shared;
+use crate::target::is_running;
+use crate::{Error, names};
+
+/// How many recycled rings keep a row. Older ones count only in the totals.
+const REMEMBERED: usize = 256;
+/// When records run short, a ring that has been quiet for this long gives up its own.
+const QUIET_NS: u64 = 10_000_000_000;
+/// A record is closed for this long before it is reused, so that no probe still has it in hand.
+const GRACE_NS: u64 = 100_000_000;
+
+const SHAPES_BYTES: usize = size_of::<layout::Shapes>();
+
+pub struct Rings {
+    records: Shared<layout::Ring>,
+    shapes: Array<MapData, [u8; SHAPES_BYTES]>,
+    index: aya::maps::HashMap<MapData, [u64; 2], u32>,
+    free: Queue<MapData, u32>,
+    /// Closed records, by index.
+    closing: HashMap<usize, Closing>,
+    remembered: VecDeque<Ring>,
+    recycled_totals: Totals,
+    recycled_shapes: Shapes,
+    /// Requests whose process ended with no completion seen.
+    pub lost: u64,
+}
+
+struct Closing {
+    since_ns: u64,
+    exited: bool,
+}
+
+impl Rings {
+    pub fn open(ebpf: &mut Ebpf) -> Result<Self, Error> {
+        Ok(Self {
+            records: share(ebpf, "rt_rings")?,
+            shapes: take(ebpf, "rt_shapes")?,
+            index: take(ebpf, "rt_ring_index")?,
+            free: take(ebpf, "rt_free_rings")?,
+            closing: HashMap::new(),
+            remembered: VecDeque::new(),
+            recycled_totals: Totals::default(),
+            recycled_shapes: Shapes::default(),
+            lost: 0,
+        })
+    }
+
+    /// The process id and name of the ring at `index`, if it is still the ring `id`.
+    pub fn owner(&self, index: usize, id: u32) -> Option<(u32, String)> {
+        let record = self
+            .records
+            .get(index)
+            .filter(|record| record.id.load(Acquire) == id)?;
+        Some((record.pid.load(Relaxed), layout::name(&record.name)))
+    }
+
+    /// The counters of the whole target. `used` is the highest index that was ever given out.
+    pub fn totals(&self, used: usize) -> Totals {
+        self.sum(self.counters(used).map(|(_, totals)| totals))
+    }
+
+    pub fn totals_by_process(&self, used: usize) -> BTreeMap<u32, Totals> {
+        let mut by_process = BTreeMap::<_, Totals>::new();
+        for ring in self.remembered.iter().filter(|ring| !ring.exited) {
+            let mut totals = ring.totals;
+            totals.workers = None;
+            *by_process.entry(ring.pid).or_default() += totals;
+        }
+        for (index, totals) in self.counters(used) {
+            *by_process
+                .entry(self.records[index].pid.load(Relaxed))
+                .or_default() += totals;
+        }
+        by_process
+    }
+
+    /// Every ring's row, and the totals and shapes of the whole target.
+    pub fn read(&self, used: usize) -> Result<(Vec<Ring>, Totals, Shapes), MapError> {
+        let rows = self
+            .counters(used)
+            .map(|(index, totals)| self.row(index, totals));
+        let mut rows = rows.collect::<Result<Vec<_>, _>>()?;
+        let totals = self.sum(rows.iter().map(|row| row.totals));
+        let mut shapes = self.recycled_shapes.clone();
+        rows.iter().for_each(|row| shapes.merge(&row.shapes));
+        rows.extend(self.remembered.iter().cloned());
+        rows.sort_by_key(|row| row.id);
+        Ok((rows, totals, shapes))
+    }
+
+    /// Closes the records that are no longer needed, and frees those that were closed earlier.
+    pub fn recycle(&mut self, used: usize, now_ns: u64) -> Result<(), MapError> {
+        let crowded = self.open_records(used).count() > self.records.len() / 2;
+        let mut running = HashMap::new();
+        let counters: Vec<_> = self.counters(used).collect();
+        for (index, totals) in counters {
+            let record = &self.records[index];
+            let pid = record.pid.load(Relaxed);
+            let exited = pid != 0 && !*running.entry(pid).or_insert_with(|| is_running(pid));
+            let settled = exited || unfinished(&totals) == 0;
+            let quiet = now_ns.saturating_sub(record.last_timed_ns.load(Relaxed)) > QUIET_NS;
+            match self.closing.get_mut(&index) {
+                Some(closing) => {
+                    closing.exited |= exited;
+                    if settled && now_ns - closing.since_ns > GRACE_NS {
+                        self.free(index, totals)?;
+                    }
+                }
+                None if exited || (crowded && quiet && settled) => {
+                    // The key is absent if the probe found the index full.
+                    let _ = self
+                        .index
+                        .remove(&record.key.each_ref().map(|k| k.load(Relaxed)));
+                    record.closed.store(1, Relaxed);
+                    self.closing.insert(
+                        index,
+                        Closing {
+                            since_ns: now_ns,
+                            exited,
+                        },
+                    );
+                }
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn free(&mut self, index: usize, mut totals: Totals) -> Result<(), MapError> {
+        self.lost += unfinished(&totals);
+        totals.in_flight = 0;
+        let row = self.row(index, totals)?;
+        totals.workers = None;
+        self.recycled_totals += totals;
+        self.recycled_shapes.merge(&row.shapes);
+        if self.remembered.len() == REMEMBERED {
+            self.remembered.pop_front();
+        }
+        self.remembered.push_back(row);
+        self.closing.remove(&index);
+        self.records.clear(index);
+        self.shapes.set(index as u32, [0; SHAPES_BYTES], 0)?;
+        self.free.push(index as u32, 0)
+    }
+
+    fn sum(&self, rings: impl Iterator<Item = Totals>) -> Totals {
+        let mut sum = self.recycled_totals;
+        // Record 0 has the block I/O that belongs to no ring.
+        sum += counters_of(&self.records[0]);
+        rings.for_each(|totals| sum += totals);
+        sum
+    }
+
+    fn open_records(&self, used: usize) -> impl Iterator<Item = (usize, &layout::Ring)> {
+        let records = self.records.iter().enumerate().take(used + 1);
+        records.filter(|(_, record)| record.id.load(Acquire) != 0)
+    }
+
+    fn has_exited(&self, index: usize) -> bool {
+        self.closing
+            .get(&index)
+            .is_some_and(|closing| closing.exited)
+    }
+
+    /// The counters of each record in use. Of the rings that share a pool, the one that looked at
+    /// it last shows its workers.
+    fn counters(&self, used: usize) -> impl Iterator<Item = (usize, Totals)> {
+        let pool_of = |record: &layout::Ring| (record.pool.load(Relaxed), record.pid.load(Relaxed));
+        let mut freshest = HashMap::new();
+        for (index, record) in self.open_records(used) {
+            let look = (record.last_timed_ns.load(Relaxed), index);
+            let best = freshest.entry(pool_of(record)).or_insert(look);
+            *best = look.max(*best);
+        }
+        self.open_records(used).map(move |(index, record)| {
+            let mut totals = counters_of(record);
+            let cap = record.workers_cap.load(Relaxed);
+            if cap > 0
+                && freshest
+                    .get(&pool_of(record))
+                    .is_some_and(|best| best.1 == index)
+            {
+                let live = if self.has_exited(index) {
+                    0
+                } else {
+                    record.workers_live.load(Relaxed)
+                };
+                totals.workers = Some(Workers {
+                    live,
+                    peak: record.workers_peak.load(Relaxed),
+                    cap,
+                });
+            }
+            (index, totals)
+        })
+    }
+
+    fn row(&self, index: usize, totals: Totals) -> Result<Ring, MapError> {
+        let record = &self.records[index];
+        let shapes = layout::Shapes::from_bytes(&self.shapes.get(&(index as u32), 0)?);
+        let mut row = Ring::default();
+        row.id = record.id.load(Relaxed);
+        row.pid = record.pid.load(Relaxed);
+        row.name = layout::name(&record.name);
+        row.exited = self.has_exited(index);
+        row.setup = names::setup(record.setup_flags.load(Relaxed));
+        row.sq_entries = record.sq_entries.load(Relaxed);
+        row.cq_entries = record.cq_entries.load(Relaxed);
+        row.totals = totals;
+        row.shapes = shapes.map(|shapes| shapes.read()).unwrap_or_default();
+        Ok(row)
+    }
+}
+
+fn counters_of(record: &layout::Ring) -> Totals {
+    let mut totals = Totals::default();
+    [totals.reads, totals.writes, totals.upkeep, totals.other] =
+        record.flows.each_ref().map(layout::Flow::read);
+    let file = totals.file();
+    totals.in_flight = file.submitted.saturating_sub(file.completed);
+    totals.timed = record.timed.load(Relaxed);
+    totals.cq_overflows = record.overflows.load(Relaxed);
+    totals
+}
+
+fn unfinished(totals: &Totals) -> u64 {
+    totals.in_flight
+        + totals
+            .other
+            .submitted
+            .saturating_sub(totals.other.completed)
+}
