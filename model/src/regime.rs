@@ -24,11 +24,11 @@ words! {
 pub struct Regime {
     /// Where the bytes come from.
     pub source: Source,
-    /// The length of a run of neighbouring blocks, rounded down to 1, 2, 4 or 8; 16 for more.
+    /// The length of a run of neighbouring blocks, as the nearest of 1, 2, 4 and 8; 16 for more.
     pub run_blocks: u32,
     /// Whether the device takes half a millisecond or more over a request.
     pub slow_device: bool,
-    /// Whether the consumer computes for much longer than its bytes take to copy.
+    /// Whether the consumer computes for more than about 2 us on 8 KiB.
     pub heavy_consumer: bool,
     /// Whether a core is free for a worker.
     pub spare_core: bool,
@@ -87,6 +87,32 @@ impl fmt::Display for Regime {
 }
 
 impl Regime {
+    /// The regime in plain words.
+    pub fn describe(&self) -> String {
+        let pattern = match self.run_blocks {
+            1 => "Single blocks".into(),
+            Self::SEQUENTIAL => "Long runs".into(),
+            blocks => format!("Runs of about {blocks} blocks"),
+        };
+        let speed = if self.slow_device { "slow" } else { "fast" };
+        let source = match self.source {
+            Source::Cached => "in the page cache".into(),
+            Source::Cold => format!("on a {speed} device, buffered"),
+            Source::Direct => format!("on a {speed} device, direct"),
+        };
+        let consumer = if self.heavy_consumer {
+            ", with a heavy consumer"
+        } else {
+            ""
+        };
+        let cores = if self.spare_core {
+            ""
+        } else {
+            ", with no core to spare"
+        };
+        format!("{pattern} {source}{consumer}{cores}")
+    }
+
     /// Every regime.
     pub(crate) fn all() -> impl Iterator<Item = Self> {
         let marked = |plain: Self| {

@@ -1,5 +1,262 @@
-//! Profiles.
+//! Profiles: the policy for each direction and regime, the evidence for it, and the machine.
 
-/// What the tuner has learned.
-#[derive(Clone, Debug, Default)]
-pub struct Profile {}
+mod machine;
+mod parse;
+mod render;
+
+use std::path::Path;
+
+use serde::Serialize;
+
+pub use machine::Machine;
+
+use crate::{Direction, Policy, Ratio, Regime, text};
+
+/// The version of the format that is written. Every version up to it is read.
+pub const VERSION: i64 = 1;
+/// The largest profile that is read. One with every regime is a quarter of this.
+const MAX_BYTES: u64 = 1 << 20;
+
+/// What a tuner has learned, as it is saved.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Profile {
+    /// Where it was measured.
+    pub machine: Machine,
+    /// The policies. The first of a direction applies until the regime is known.
+    pub entries: Vec<Entry>,
+}
+
+/// The policy for one direction and regime.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Reads or writes.
+    pub direction: Direction,
+    /// The kind of load.
+    pub regime: Regime,
+    /// The policy for it.
+    pub policy: Policy,
+    /// The last trial of that policy, if it has had one.
+    pub evidence: Option<Evidence>,
+}
+
+/// The result of a trial.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Evidence {
+    /// The policy that it was measured against.
+    pub against: Policy,
+    /// Its throughput over that policy's.
+    pub gain: Ratio,
+    /// Its throughput in the last pair.
+    pub bytes_per_second: u64,
+}
+
+/// Why a profile could not be read or saved.
+#[derive(Debug, thiserror::Error)]
+#[error("profile {path}: {cause}")]
+pub struct ProfileError {
+    path: String,
+    cause: String,
+}
+
+impl Entry {
+    /// An entry with no evidence.
+    pub fn new(direction: Direction, regime: Regime, policy: Policy) -> Self {
+        Self {
+            direction,
+            regime,
+            policy,
+            evidence: None,
+        }
+    }
+
+    /// Its name, which is also that of its table in the file, such as `read.cached-seq`.
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.direction, self.regime)
+    }
+}
+
+impl Evidence {
+    /// A `gain` over `against`, at this throughput.
+    pub fn new(against: Policy, gain: Ratio, bytes_per_second: f64) -> Self {
+        Self {
+            against,
+            gain,
+            bytes_per_second: bytes_per_second as u64,
+        }
+    }
+}
+
+impl Profile {
+    /// A profile of these entries, measured on `machine`.
+    pub fn new(machine: Machine, entries: Vec<Entry>) -> Self {
+        Self { machine, entries }
+    }
+
+    /// Reads the profile at `path`.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ProfileError> {
+        let path = path.as_ref();
+        let source = text::read(path, MAX_BYTES).map_err(|error| error.to_string());
+        let profile = source.and_then(|source| parse::profile(&source));
+        profile.map_err(|cause| ProfileError {
+            path: text::path(path),
+            cause,
+        })
+    }
+
+    /// Saves it as `path`, which may hold an older profile but nothing else. If that fails, the
+    /// older one is left whole.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), ProfileError> {
+        let (path, source) = (path.as_ref(), render::profile(self));
+        Self::can_save(path)?;
+        // What could not be read again must not replace what can.
+        parse::profile(&source).map_err(|cause| not_saved(path, cause))?;
+        text::save(path, source.as_bytes()).map_err(|error| not_saved(path, error))
+    }
+
+    /// Tells, before long work starts, whether [`save`](Self::save) will be allowed.
+    pub fn can_save(path: impl AsRef<Path>) -> Result<(), ProfileError> {
+        let path = path.as_ref();
+        text::can_save(path).map_err(|error| not_saved(path, error))?;
+        let is_filled = path.metadata().is_ok_and(|metadata| metadata.len() > 0);
+        if is_filled && Self::load(path).is_err() {
+            let cause = "the file there is not a valid profile; remove it, or choose another name";
+            return Err(not_saved(path, cause));
+        }
+        Ok(())
+    }
+
+    /// The entry that applies to `direction` until the regime is known.
+    pub fn first(&self, direction: Direction) -> Option<&Entry> {
+        self.entries
+            .iter()
+            .find(|entry| entry.direction == direction)
+    }
+}
+
+fn not_saved(path: &Path, cause: impl std::fmt::Display) -> ProfileError {
+    ProfileError {
+        path: text::path(path),
+        cause: format!("cannot be saved: {cause}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VERSION_1: &str = include_str!("../../tests/profile-v1.toml");
+
+    fn refusal(from: &str, to: &str) -> String {
+        assert!(VERSION_1.contains(from), "{from}");
+        parse::profile(&VERSION_1.replacen(from, to, 1)).unwrap_err()
+    }
+
+    #[test]
+    fn version_1_opens_whole() {
+        let profile = parse::profile(VERSION_1).unwrap();
+        let names: Vec<_> = profile.entries.iter().map(Entry::name).collect();
+        assert_eq!(
+            names,
+            [
+                "read.direct-run1-slow",
+                "read.cached-seq-heavy",
+                "write.cold-seq"
+            ]
+        );
+        let Entry {
+            policy, evidence, ..
+        } = profile.entries[1];
+        assert_eq!(
+            policy.to_string(),
+            "async_blocks=4 async_depth=off async_share=0.75 depth=8 combine=32 workers=1 ramp=fixed complete=caller"
+        );
+        let evidence = evidence.unwrap();
+        assert_eq!(
+            evidence.gain,
+            Ratio {
+                median: 1.5,
+                low: 1.25,
+                high: 1.75,
+                pairs: 9
+            }
+        );
+        assert_eq!(
+            (evidence.against, evidence.bytes_per_second),
+            (Policy::INLINE, 8_000_000_000)
+        );
+        assert_eq!(
+            (profile.machine.cpus, profile.machine.filesystem.as_deref()),
+            (Some(8), Some("xfs"))
+        );
+    }
+
+    #[test]
+    fn what_is_saved_reads_back_even_with_hostile_names() {
+        let mut profile = parse::profile(VERSION_1).unwrap();
+        profile.machine.device = Some("a\"\n[end]\u{1b}\\'".into());
+        assert_eq!(parse::profile(&render::profile(&profile)), Ok(profile));
+    }
+
+    #[test]
+    fn letter_case_spaces_and_blank_lines_change_nothing() {
+        let untidy = VERSION_1.to_uppercase().replace('\n', " \t\n\n  ");
+        assert_eq!(
+            parse::profile(&untidy).unwrap().entries,
+            parse::profile(VERSION_1).unwrap().entries
+        );
+    }
+
+    #[test]
+    fn a_cut_at_any_byte_is_refused_as_one() {
+        for length in 0..VERSION_1.trim_end().len() {
+            let cause = parse::profile(&VERSION_1[..length]).unwrap_err();
+            assert!(cause.contains("cut off"), "at {length}: {cause}");
+        }
+    }
+
+    #[test]
+    fn each_mistake_is_named_with_its_line() {
+        let line = VERSION_1
+            .lines()
+            .position(|line| line.starts_with("depth"))
+            .unwrap()
+            + 1;
+        let misspelt = refusal("\ndepth = 128", "\ndpeth = 128");
+        assert_eq!(
+            misspelt,
+            format!("line {line}: unknown key `dpeth`; the nearest valid one is `depth`")
+        );
+        assert!(
+            refusal("\ndepth = 128", "\ndepth = 0")
+                .starts_with(&format!("line {line}: depth cannot be `0`"))
+        );
+        assert!(refusal("\ndepth = 128", "\n").contains("has no `depth`"));
+        assert!(refusal("\ndepth = 128", "\ndepth = 128\nDepth = 2").contains("twice"));
+        assert!(refusal("version = 1", "version = 2").contains("newer ringtune"));
+        assert!(refusal("[write.cold-seq]", "[write.cold-sq]").contains("`cold-seq`"));
+        assert!(refusal("pairs = 9", "pairs = -9").contains("pairs"));
+    }
+
+    #[test]
+    fn no_damage_makes_the_parser_panic_or_pass_a_bad_policy() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let mut bytes = VERSION_1.as_bytes().to_vec();
+            for _ in 0..random.usize(1..4) {
+                let at = random.usize(..bytes.len());
+                bytes[at] = *random.choice(b"09-.=[]\"\n#{e\xc3").unwrap();
+            }
+            if let Ok(profile) = parse::profile(&String::from_utf8_lossy(&bytes)) {
+                assert!(
+                    profile
+                        .entries
+                        .iter()
+                        .all(|entry| entry.policy.validate().is_ok())
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Writes a profile as commented TOML.
+
+use super::{Entry, Evidence, Machine, Profile, VERSION};
+use crate::{Key, Ratio};
+
+pub(super) fn profile(profile: &Profile) -> String {
+    let mut lines = vec![
+        "# A ringtune profile: a policy for each direction and kind of load.".into(),
+        "# Apply it with --policy FILE, or tune on from it with --start-from FILE.".into(),
+        format!("version = {VERSION}"),
+    ];
+    machine(&profile.machine, &mut lines);
+    profile
+        .entries
+        .iter()
+        .for_each(|each| entry(each, &mut lines));
+    lines.push("\n# This line shows that the file is whole.\n[end]\n".into());
+    lines.join("\n")
+}
+
+fn machine(machine: &Machine, lines: &mut Vec<String>) {
+    lines.push("\n# Where it was measured. Another machine gets a warning.\n[machine]".into());
+    let Machine {
+        kernel,
+        cpu,
+        cpus,
+        device,
+        filesystem,
+        block_size,
+    } = machine;
+    for (key, name) in [
+        ("kernel", kernel),
+        ("cpu", cpu),
+        ("device", device),
+        ("filesystem", filesystem),
+    ] {
+        lines.extend(
+            name.as_ref()
+                .map(|name| format!("{key} = {}", quoted(name))),
+        );
+    }
+    for (key, number) in [("cpus", cpus), ("block_size", block_size)] {
+        lines.extend(number.map(|number| format!("{key} = {number}")));
+    }
+}
+
+fn entry(entry: &Entry, lines: &mut Vec<String>) {
+    lines.push(format!(
+        "\n# {}.\n[{}]",
+        entry.regime.describe(),
+        entry.name()
+    ));
+    for &key in Key::ALL {
+        let value = entry.policy.get(key);
+        let value = if value.parse::<f64>().is_ok() {
+            value
+        } else {
+            quoted(&value)
+        };
+        lines.push(format!(
+            "{:24} # {}",
+            format!("{key} = {value}"),
+            key.meaning()
+        ));
+    }
+    if let Some(Evidence {
+        against,
+        gain,
+        bytes_per_second,
+    }) = entry.evidence
+    {
+        let Ratio {
+            median,
+            low,
+            high,
+            pairs,
+        } = gain;
+        lines.extend([
+            "\n# Its throughput over another policy's: the median of the pairs, and a 95% interval.".into(),
+            format!("[{}.evidence]", entry.name()),
+            format!("against = {}", quoted(&against.to_string())),
+            format!("gain = {median:.3}\nlow = {low:.3}\nhigh = {high:.3}\npairs = {pairs}"),
+            format!("bytes_per_second = {bytes_per_second}"),
+        ]);
+    }
+}
+
+/// A TOML string on one line, with nothing in it that could steer a terminal.
+fn quoted(text: &str) -> String {
+    let escape = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        ' '..='~' => c.into(),
+        _ => format!("\\U{:08X}", u32::from(c)),
+    };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}
