@@ -29,4 +29,4 @@ mod target;
 pub use error::Error;
 pub use hooks::{Hook, optional_hooks};
 pub use probes::{Options, Probes};
-pub use target::Target;
+pub use target::{Target, is_running};

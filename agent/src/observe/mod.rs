@@ -1,6 +1,13 @@
 //! The observe commands.
 
+mod columns;
+mod findings;
+mod report;
+
 use std::process::ExitCode;
+
+pub use findings::findings;
+pub use report::summary;
 
 #[derive(clap::Subcommand)]
 pub enum Command {}
