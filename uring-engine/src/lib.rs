@@ -1,1 +1,59 @@
-//! Self-tuning read streams on io_uring.
+//! Read streams on io_uring, whose policy can be tuned while they run.
+//!
+//! ```
+//! use uring_engine::{Engine, StreamOptions};
+//!
+//! let engine = Engine::builder().build()?;
+//! let file = engine.open(std::env::current_exe()?)?;
+//! let mut bytes = 0;
+//! for block in engine.stream(file.all_blocks(), StreamOptions::new().bulk(true)) {
+//!     bytes += block?.len() as u64;
+//! }
+//! assert_eq!(bytes, file.size());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! An [`Engine`] belongs to one thread, and owns one I/O method and one [`Pool`] of blocks. A
+//! [`ReadStream`] takes block numbers from a [`Source`], merges neighbours, reads ahead, and
+//! delivers [`Block`]s in order without copying them. A [`Control`] is shared between threads: it
+//! holds the [`Policy`] that their engines follow, and gives their statistics.
+//!
+//! Nothing here needs privileges.
+
+mod block;
+pub mod checksum;
+mod control;
+mod engine;
+mod error;
+mod file;
+mod handover;
+mod memory;
+mod meter;
+mod method;
+mod pool;
+mod stream;
+pub mod tune;
+pub mod write;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use block::{Block, BlockId};
+pub use control::Control;
+pub use engine::{Builder, Engine};
+pub use error::Error;
+pub use file::{File, FileId, FileOptions, Verify, VerifyError};
+pub use memory::Memory;
+pub use method::MethodKind;
+pub use pool::{Access, Pool, Slot};
+pub use ringtune_model::{
+    Complete, Direction, Histogram, Key, Policy, PolicyError, Profile, Ramp,
+    stream::{Counters, Stats},
+};
+pub use stream::{
+    Ahead, IndexScan, Next, ReadStream, Source, StreamOptions, Stripe, Yielding, from_fn,
+};
+
+/// Locks a mutex whose data is whole at every step, so that another thread's panic does not matter.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,209 @@
+//! One thread's I/O method, pool and files.
+
+mod builder;
+mod core;
+mod files;
+mod pins;
+mod read;
+
+use std::{
+    cell::{Cell, OnceCell, RefCell, RefMut},
+    fmt, io, mem,
+    os::fd::{AsFd, BorrowedFd},
+    path::Path,
+    rc::Rc,
+};
+
+pub use builder::Builder;
+pub(crate) use {
+    core::{Core, Wanted},
+    pins::{Failure, Status},
+};
+
+use crate::{
+    BlockId, Control, Error, File, FileOptions, IndexScan, MethodKind, ReadStream, Source,
+    StreamOptions, Yielding,
+    file::Descriptor,
+    method::{Bell, memlock_advice},
+};
+
+/// An I/O method and a pool of blocks, which any number of streams and files share.
+///
+/// Clones are handles to the same engine, which ends when the last of them and of its streams,
+/// files and blocks is dropped. None of these can leave its thread, since the ring belongs to it:
+///
+/// ```compile_fail,E0277
+/// # use uring_engine::{Engine, StreamOptions};
+/// let engine = Engine::builder().build().unwrap();
+/// let stream = engine.stream(std::iter::empty(), StreamOptions::new());
+/// std::thread::spawn(move || stream.count());
+/// ```
+#[derive(Clone)]
+pub struct Engine(Rc<Shared>);
+
+struct Shared {
+    core: RefCell<Core>,
+    control: Control,
+    method: MethodKind,
+    notes: RefCell<Vec<String>>,
+    /// The pool is yet to be registered with the method.
+    register_buffers: Cell<bool>,
+    bell: OnceCell<Bell>,
+}
+
+impl Engine {
+    /// The settings for a new engine.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    fn new(
+        core: Core,
+        control: Control,
+        method: MethodKind,
+        notes: Vec<String>,
+        register_buffers: bool,
+    ) -> Self {
+        Self(Rc::new(Shared {
+            core: RefCell::new(core),
+            control,
+            method,
+            notes: RefCell::new(notes),
+            register_buffers: Cell::new(register_buffers),
+            bell: OnceCell::new(),
+        }))
+    }
+
+    /// Must not be held while a source runs, or a block, file or value is dropped.
+    #[inline]
+    pub(crate) fn core(&self) -> RefMut<'_, Core> {
+        self.0.core.borrow_mut()
+    }
+
+    /// The control that holds this engine's policy and statistics.
+    pub fn control(&self) -> &Control {
+        &self.0.control
+    }
+
+    /// The method in use, which is never `Auto`.
+    pub fn method(&self) -> MethodKind {
+        self.0.method
+    }
+
+    /// What the host has refused so far, and what the engine does instead.
+    pub fn notes(&self) -> Vec<String> {
+        self.0.notes.borrow().clone()
+    }
+
+    /// The size of a block, in bytes.
+    pub fn block_size(&self) -> usize {
+        self.core().pins.block_size()
+    }
+
+    /// How many blocks of the pool are in use: by [`Block`](crate::Block)s, or by look-ahead.
+    pub fn pinned(&self) -> usize {
+        self.core().pins.held()
+    }
+
+    /// Opens a regular file or a block device, for buffered reading.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<File, Error> {
+        self.open_with(path, FileOptions::new())
+    }
+
+    /// Opens a regular file or a block device, for reading.
+    pub fn open_with(&self, path: impl AsRef<Path>, options: FileOptions) -> Result<File, Error> {
+        let path = path.as_ref();
+        self.try_open(path, options).map_err(|error| Error::Open {
+            path: path.to_owned(),
+            error,
+        })
+    }
+
+    fn try_open(&self, path: &Path, options: FileOptions) -> io::Result<File> {
+        let descriptor = Rc::new(Descriptor::open(path, options, self.block_size())?);
+        let size = descriptor.measure()?;
+        let mut core = self.core();
+        if descriptor.direct && self.0.register_buffers.take() {
+            let memory = core.pins.memory();
+            if let Err(error) = core.method.register_memory(memory) {
+                self.0.notes.borrow_mut().push(format!(
+                    "using plain buffers, since the pool cannot be registered: {error}; {}",
+                    memlock_advice()
+                ));
+            }
+        }
+        let id = core
+            .open_file(Rc::clone(&descriptor), size)
+            .ok_or_else(|| {
+                let most = files::MOST_FILES;
+                io::Error::other(format!("an engine has at most {most} files open"))
+            })?;
+        Ok(File::new(self.clone(), id, descriptor))
+    }
+
+    /// Streams the blocks that `source` names. Nothing is read before the first is asked for.
+    pub fn stream<S: Source>(&self, source: S, options: StreamOptions) -> ReadStream<S> {
+        ReadStream::new(self.clone(), source, options)
+    }
+
+    /// Streams the rows of an index, with the block that each needs, if any.
+    ///
+    /// Each item of `batches` is the entries of one leaf page, and may be costly to get.
+    pub fn index_scan<I, V>(
+        &self,
+        batches: I,
+        yielding: Yielding,
+        options: StreamOptions,
+    ) -> IndexScan<I, V>
+    where
+        I: Iterator<Item: IntoIterator<Item = (Option<BlockId>, V)>>,
+    {
+        IndexScan::new(self, batches, yielding, options)
+    }
+
+    /// A descriptor that becomes readable when a stream that was pending may have a block.
+    ///
+    /// When it does, call [`acknowledge`](Self::acknowledge) and then poll every pending stream of
+    /// this engine: polling one stream may take in the completions of another.
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>, Error> {
+        if let Some(bell) = self.0.bell.get() {
+            return Ok(bell.as_fd());
+        }
+        let bell = Bell::new()
+            .and_then(|bell| self.core().watch(&bell).map(|()| bell))
+            .map_err(|error| Error::Host {
+                action: "make a descriptor to wait on".into(),
+                error,
+            })?;
+        // Reads may have finished before anybody watched.
+        bell.ring();
+        Ok(self.0.bell.get_or_init(|| bell).as_fd())
+    }
+
+    /// Makes the [`descriptor`](Self::descriptor) unreadable until the next completion.
+    pub fn acknowledge(&self) {
+        if let Some(bell) = self.0.bell.get() {
+            bell.silence();
+        }
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut engine = formatter.debug_struct("Engine");
+        engine
+            .field("method", &self.method())
+            .finish_non_exhaustive()
+    }
+}
+
+impl Drop for Engine {
+    #[inline]
+    fn drop(&mut self) {
+        // Closing a ring does not wait for its reads. If they cannot be waited for, the kernel may
+        // yet write to the pool, so it must never be freed.
+        if Rc::strong_count(&self.0) == 1 && !self.core().drain() {
+            mem::forget(Rc::clone(&self.0));
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What can go wrong.
+
+use std::{io, path::PathBuf};
+
+use ringtune_model::text;
+
+use crate::VerifyError;
+
+/// A failure, with what it happened to. Each message is complete, and includes its cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting is out of range.
+    #[error("{0}")]
+    Invalid(String),
+    /// The host refused a ring.
+    #[error("cannot set up io_uring: {cause}. The worker method needs no ring")]
+    #[non_exhaustive]
+    Ring {
+        /// Why, and what would mend it.
+        cause: String,
+        /// The kernel's answer.
+        error: io::Error,
+    },
+    /// The host refused memory, a thread or a descriptor.
+    #[error("cannot {action}: {error}")]
+    #[non_exhaustive]
+    Host {
+        /// What was tried.
+        action: String,
+        /// The kernel's answer.
+        error: io::Error,
+    },
+    /// A file could not be opened, or is of no use for streaming.
+    #[error("cannot open {}: {error}", text::path(path))]
+    #[non_exhaustive]
+    Open {
+        /// The file.
+        path: PathBuf,
+        /// Why.
+        error: io::Error,
+    },
+    /// The kernel could not read a block.
+    #[error("cannot read block {block} of {}: {error}", text::path(path))]
+    #[non_exhaustive]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// The block's number.
+        block: u64,
+        /// The kernel's answer.
+        error: io::Error,
+    },
+    /// A file has become shorter since it was opened.
+    #[error(
+        "cannot read block {block} of {}: the file was truncated after it was opened",
+        text::path(path)
+    )]
+    #[non_exhaustive]
+    Truncated {
+        /// The file.
+        path: PathBuf,
+        /// The block's number.
+        block: u64,
+    },
+    /// A file has no such block.
+    #[error(
+        "block {block} is past the end of {}, which has {blocks} blocks, numbered from 0",
+        text::path(path)
+    )]
+    #[non_exhaustive]
+    PastEnd {
+        /// The file.
+        path: PathBuf,
+        /// The block's number.
+        block: u64,
+        /// How many blocks the file has.
+        blocks: u64,
+    },
+    /// The file's verifier refused a block.
+    #[error("block {block} of {} is damaged: {error}", text::path(path))]
+    #[non_exhaustive]
+    Verify {
+        /// The file.
+        path: PathBuf,
+        /// The block's number.
+        block: u64,
+        /// The verifier's answer.
+        error: VerifyError,
+    },
+    /// A block's [`File`](crate::File) was dropped, or belongs to another engine.
+    #[error("cannot read block {block}: its file is not open in this engine")]
+    #[non_exhaustive]
+    Closed {
+        /// The block's number.
+        block: u64,
+    },
+    /// Every slot of the pool is pinned.
+    #[error(
+        "cannot read block {block} of {}: all {slots} blocks of the pool are pinned; \
+         drop some blocks or streams, or make the pool larger",
+        text::path(path)
+    )]
+    #[non_exhaustive]
+    PoolFull {
+        /// The file.
+        path: PathBuf,
+        /// The block's number.
+        block: u64,
+        /// The size of the pool, in blocks.
+        slots: usize,
+    },
+}

@@ -1,0 +1,184 @@
+//! One I/O operation, and how to run it as a plain blocking call.
+#![expect(unsafe_code, reason = "requests lend raw buffers to the kernel")]
+
+use std::{
+    ffi::c_char,
+    io,
+    os::fd::RawFd,
+    panic::{self, AssertUnwindSafe},
+    slice,
+    sync::Arc,
+};
+
+use rustix::io::Errno;
+
+use crate::{Verify, VerifyError};
+
+/// Bytes to move between a file and memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transfer {
+    pub(crate) fd: RawFd,
+    /// The index under which the method registered `fd`.
+    pub(crate) registered: Option<u32>,
+    pub(crate) offset: u64,
+    pub(crate) buffers: *const [libc::iovec],
+    /// Whether the file is open with `O_DIRECT`.
+    pub(crate) direct: bool,
+}
+
+/// What a request does.
+#[derive(Clone, Copy, Debug)]
+#[allow(dead_code, reason = "read streams use only some operations")]
+pub(crate) enum Op {
+    Read(Transfer),
+    Write(Transfer),
+    Sync {
+        fd: RawFd,
+        data_only: bool,
+    },
+    Unlink {
+        dir: RawFd,
+        name: *const c_char,
+    },
+    /// Moves nothing, and only runs the request's check over the buffers.
+    Verify(Transfer),
+}
+
+/// The verification of a whole transfer, whose buffers begin and end between blocks.
+#[derive(Clone)]
+pub(crate) struct Check {
+    pub(crate) verifier: Arc<dyn Verify>,
+    pub(crate) first_block: u64,
+    pub(crate) block_size: usize,
+    /// The length of the transfer without padding.
+    pub(crate) bytes: usize,
+}
+
+impl Check {
+    /// Verifies the transfer's `index`-th block. A panic is a failure, so the I/O still ends.
+    pub(crate) fn block(&self, index: usize, bytes: &[u8]) -> Result<(), VerifyError> {
+        let number = self.first_block + index as u64;
+        panic::catch_unwind(AssertUnwindSafe(|| self.verifier.verify(number, bytes)))
+            .unwrap_or_else(|_| Err("the verifier panicked".into()))
+    }
+}
+
+/// An operation whose memory and descriptor are known to outlive it.
+pub(crate) struct Request {
+    token: u64,
+    op: Op,
+    /// Sets `IOSQE_ASYNC`. Only the io_uring method has that choice.
+    pub(crate) hand_over: bool,
+    /// Run by the methods that make blocking calls, in the thread that made the call.
+    pub(crate) check: Option<Check>,
+}
+
+// SAFETY: `Request::new` makes its caller give up what the pointers refer to until the completion.
+unsafe impl Send for Request {}
+
+/// The outcome of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Completion {
+    pub(crate) token: u64,
+    /// The bytes moved.
+    pub(crate) result: Result<usize, Errno>,
+    /// The request's check ran, and every block passed.
+    pub(crate) verified: bool,
+}
+
+impl Request {
+    /// Describes an operation. `token`, which is below 2^63, comes back in its completion.
+    ///
+    /// # Safety
+    ///
+    /// Until that completion is reaped, the descriptor must stay open and everything that `op`
+    /// points to must stay valid and unchanged. Nothing else may look at the buffers of a read.
+    pub(crate) unsafe fn new(token: u64, op: Op) -> Self {
+        debug_assert!(token < 1 << 63);
+        Self {
+            token,
+            op,
+            hand_over: false,
+            check: None,
+        }
+    }
+
+    pub(crate) fn token(&self) -> u64 {
+        self.token
+    }
+
+    pub(crate) fn op(&self) -> &Op {
+        &self.op
+    }
+
+    /// The memory that the request reads or fills.
+    pub(crate) fn buffers(&self) -> &[libc::iovec] {
+        match self.op {
+            // SAFETY: valid and unchanged until the completion, by the contract of `new`.
+            Op::Read(transfer) | Op::Write(transfer) | Op::Verify(transfer) => unsafe {
+                &*transfer.buffers
+            },
+            Op::Sync { .. } | Op::Unlink { .. } => &[],
+        }
+    }
+
+    /// The length of all buffers together.
+    pub(crate) fn bytes(&self) -> usize {
+        self.buffers().iter().map(|buffer| buffer.iov_len).sum()
+    }
+
+    /// Runs the request as one blocking call, and then its check.
+    pub(crate) fn run(self) -> Completion {
+        let result = self.call();
+        let verified = match (&self.check, result) {
+            (Some(check), Ok(bytes)) => bytes >= check.bytes && self.passes(check),
+            _ => false,
+        };
+        Completion {
+            token: self.token,
+            result,
+            verified,
+        }
+    }
+
+    fn call(&self) -> Result<usize, Errno> {
+        let (list, count) = (self.buffers().as_ptr(), self.buffers().len() as i32);
+        // SAFETY: the descriptors and pointers are valid by the contract of `new`.
+        let result = unsafe {
+            match self.op {
+                Op::Read(at) => libc::preadv(at.fd, list, count, at.offset as i64),
+                Op::Write(at) => libc::pwritev(at.fd, list, count, at.offset as i64),
+                Op::Sync { fd, data_only } if data_only => libc::fdatasync(fd) as isize,
+                Op::Sync { fd, .. } => libc::fsync(fd) as isize,
+                Op::Unlink { dir, name } => libc::unlinkat(dir, name, 0) as isize,
+                Op::Verify(_) => self.bytes() as isize,
+            }
+        };
+        usize::try_from(result)
+            .map_err(|_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))
+    }
+
+    fn passes(&self, check: &Check) -> bool {
+        let mut left = check.bytes;
+        self.buffers()
+            .iter()
+            .flat_map(|buffer| {
+                let length = buffer.iov_len.min(left);
+                left -= length;
+                // SAFETY: the call has returned, and nobody else writes here until the completion.
+                unsafe { slice::from_raw_parts(buffer.iov_base.cast::<u8>(), length) }
+                    .chunks(check.block_size)
+            })
+            .enumerate()
+            .all(|(index, block)| check.block(index, block).is_ok())
+    }
+
+    /// Asks the kernel to start fetching what a read will want.
+    pub(crate) fn hint(&self) {
+        if let Op::Read(at) = self.op {
+            let (offset, length) = (at.offset as i64, self.bytes() as i64);
+            // SAFETY: touches no memory. A refused hint costs only speed.
+            unsafe { libc::posix_fadvise(at.fd, offset, length, libc::POSIX_FADV_WILLNEED) };
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! The `uringlet` method.

@@ -1,0 +1,163 @@
+//! The `worker` method, and the completion pool: threads that come and go with the load.
+
+use std::{
+    collections::VecDeque,
+    io,
+    sync::{Arc, LazyLock, Mutex},
+    thread::{self, Thread},
+    time::{Duration, Instant},
+};
+
+use super::{Bell, Completion, Method, Request, inbox::Inbox};
+use crate::lock;
+
+/// The most threads when the policy names no cap.
+const DEFAULT_CAP: usize = 8;
+/// How long a thread stays without work.
+const IDLE_LIMIT: Duration = Duration::from_secs(5);
+
+/// Runs requests, and their checks, in a crew of threads.
+pub(crate) struct Workers {
+    crew: Arc<Mutex<Crew>>,
+    inbox: Arc<Inbox>,
+    queued: Vec<Request>,
+    /// Whether the crew serves this method alone.
+    private: bool,
+}
+
+struct Crew {
+    name: &'static str,
+    jobs: VecDeque<(Request, Arc<Inbox>)>,
+    /// The latest to fall idle is the first to be woken, so that spare threads time out.
+    idle: Vec<Thread>,
+    threads: usize,
+    cap: usize,
+}
+
+impl Crew {
+    fn new(name: &'static str, cap: usize) -> Arc<Mutex<Self>> {
+        Arc::new(Mutex::new(Self {
+            name,
+            jobs: VecDeque::new(),
+            idle: Vec::new(),
+            threads: 0,
+            cap,
+        }))
+    }
+}
+
+impl Workers {
+    pub(super) fn new() -> Self {
+        Self::with(Crew::new("ringtune-io", DEFAULT_CAP), true)
+    }
+
+    /// A way into the process's completion pool, which has at most one thread for each core.
+    ///
+    /// It is for `Op::Verify`, which waits for nothing, so the pool never waits for itself.
+    pub(crate) fn completion_pool() -> Self {
+        static CREW: LazyLock<Arc<Mutex<Crew>>> = LazyLock::new(|| {
+            let cores = thread::available_parallelism().map_or(1, usize::from);
+            Crew::new("ringtune-verify", cores)
+        });
+        Self::with(Arc::clone(&CREW), false)
+    }
+
+    fn with(crew: Arc<Mutex<Crew>>, private: bool) -> Self {
+        Self {
+            crew,
+            inbox: Arc::default(),
+            queued: Vec::new(),
+            private,
+        }
+    }
+
+    fn set_cap(&self, cap: usize) {
+        if self.private {
+            let mut crew = lock(&self.crew);
+            crew.cap = cap;
+            if crew.threads > cap {
+                crew.idle.drain(..).for_each(|thread| thread.unpark());
+            }
+        }
+    }
+
+    /// Gives a request to an idle thread, else to a new one, else to the first that gets free.
+    fn dispatch(crew: &Arc<Mutex<Crew>>, request: Request, inbox: &Arc<Inbox>) {
+        let mut state = lock(crew);
+        let idle = state.idle.pop();
+        if idle.is_none() && state.threads < state.cap {
+            let crew = Arc::clone(crew);
+            let builder = thread::Builder::new().name(state.name.into());
+            state.threads += usize::from(builder.spawn(move || work(&crew)).is_ok());
+        }
+        if state.threads == 0 {
+            // The host allows no more threads.
+            drop(state);
+            return inbox.post(request.run());
+        }
+        state.jobs.push_back((request, Arc::clone(inbox)));
+        drop(state);
+        if let Some(thread) = idle {
+            thread.unpark();
+        }
+    }
+}
+
+fn work(crew: &Mutex<Crew>) {
+    let me = thread::current();
+    let mut state = lock(crew);
+    while state.threads <= state.cap {
+        if let Some((request, inbox)) = state.jobs.pop_front() {
+            drop(state);
+            inbox.post(request.run());
+            state = lock(crew);
+            continue;
+        }
+        state.idle.push(me.clone());
+        drop(state);
+        let idle_since = Instant::now();
+        thread::park_timeout(IDLE_LIMIT);
+        state = lock(crew);
+        state.idle.retain(|thread| thread.id() != me.id());
+        if state.jobs.is_empty() && idle_since.elapsed() >= IDLE_LIMIT {
+            break;
+        }
+    }
+    state.threads -= 1;
+}
+
+impl Method for Workers {
+    fn push(&mut self, request: Request) {
+        self.queued.push(request);
+    }
+
+    fn submit(&mut self) -> io::Result<()> {
+        for request in self.queued.drain(..) {
+            Self::dispatch(&self.crew, request, &self.inbox);
+        }
+        Ok(())
+    }
+
+    fn reap(&mut self, wait: bool, done: &mut Vec<Completion>) -> io::Result<()> {
+        if wait {
+            self.submit()?;
+        }
+        self.inbox.take(wait, done);
+        Ok(())
+    }
+
+    fn watch(&mut self, bell: &Bell) -> io::Result<()> {
+        self.inbox.watch(bell);
+        Ok(())
+    }
+
+    fn set_workers(&mut self, cap: Option<u32>) {
+        self.set_cap(cap.map_or(DEFAULT_CAP, |cap| cap.max(1) as usize));
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.set_cap(0);
+    }
+}

@@ -1,0 +1,1 @@
+//! The tuner: moves a policy while the load runs.
