@@ -1,1 +1,192 @@
-//! The frame types.
+//! The one picture of a running command that feeds the dashboard, plain lines, metrics and
+//! recordings, and the commands that the dashboard sends back.
+
+use serde::{Deserialize, Serialize};
+
+use crate::finding::Finding;
+use crate::kernel::Snapshot;
+use crate::stream::Stats;
+use crate::{Change, Direction, Key, Policy, TunerStatus};
+
+/// What happened in one interval. Counts and histograms cover that interval alone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Frame {
+    /// The wall-clock time at which the interval ended.
+    pub unix_ms: u64,
+    /// The same moment, from the start of the command.
+    pub at_ns: u64,
+    /// The length of the interval.
+    pub interval_ns: u64,
+    /// What is running, such as `run seq /data/table`.
+    pub title: String,
+    /// The part of the work that is under way, such as `cold, random`.
+    pub phase: Option<String>,
+    /// The share of the work that is done, from 0 to 1, if its end is known.
+    pub progress: Option<f64>,
+    /// The bytes moved.
+    pub bytes: u64,
+    /// Each thing that has a policy.
+    pub subjects: Vec<Subject>,
+    /// What the probes saw.
+    pub kernel: Option<Snapshot>,
+    /// Why `kernel` is absent.
+    pub unprobed: Option<String>,
+    /// The findings that hold now.
+    pub findings: Vec<Finding>,
+    /// Lines for the user, each given in one frame only.
+    pub notices: Vec<String>,
+}
+
+impl Frame {
+    /// A count from this interval as a rate, unless the interval has no length.
+    pub fn per_second(&self, count: u64) -> Option<f64> {
+        (self.interval_ns > 0).then(|| count as f64 * 1e9 / self.interval_ns as f64)
+    }
+}
+
+/// A thing that has a policy: the streams of one direction, or a steered program.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Subject {
+    /// What to call it. With the direction, this tells it from the others in every frame.
+    pub name: String,
+    /// Which way its data moves.
+    pub direction: Direction,
+    /// Where the policy comes from: `auto`, a fixed policy's name or a profile's path.
+    pub policy_name: String,
+    /// The policy in force.
+    pub policy: Policy,
+    /// The size of the blocks that the policy counts in.
+    pub block_bytes: u64,
+    /// The statistics of its streams, if it runs on the engine.
+    pub stream: Option<Stats>,
+    /// Its tuner, unless the policy is fixed.
+    pub tuner: Option<TunerStatus>,
+}
+
+impl Subject {
+    /// A subject with 8 KiB blocks, no statistics and no tuner.
+    pub fn new(name: impl Into<String>, direction: Direction, policy: Policy) -> Self {
+        Self {
+            name: name.into(),
+            direction,
+            policy_name: String::new(),
+            policy,
+            block_bytes: 8192,
+            stream: None,
+            tuner: None,
+        }
+    }
+
+    /// Its name, and its direction unless the name says that already.
+    pub fn label(&self) -> String {
+        match self.name.contains(self.direction.name()) {
+            true => self.name.clone(),
+            false => format!("{} {}", self.name, self.direction),
+        }
+    }
+
+    /// The policy that it holds, leaving aside the challenger of a trial.
+    pub fn held_policy(&self) -> &Policy {
+        self.tuner
+            .as_ref()
+            .map_or(&self.policy, |tuner| &tuner.incumbent)
+    }
+
+    /// How many changes its tuner has made.
+    pub fn change_count(&self) -> u64 {
+        self.tuner.as_ref().map_or(0, |tuner| {
+            tuner.change_count.max(tuner.changes.len() as u64)
+        })
+    }
+}
+
+/// What the user asks of a running command. `subject` is a place in [`Frame::subjects`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    /// Hold every policy as it is.
+    Freeze,
+    /// Let the tuners go on.
+    Thaw,
+    /// Set a key by hand, and pin it.
+    Set {
+        /// Whose key.
+        subject: usize,
+        /// Which key.
+        key: Key,
+        /// The value, as [`Policy::set`] reads it.
+        value: String,
+    },
+    /// Give a pinned key back to the tuner.
+    Release {
+        /// Whose key.
+        subject: usize,
+        /// Which key.
+        key: Key,
+    },
+    /// Save what has been learned as a profile.
+    SaveProfile,
+    /// Stop, and give the report.
+    Quit,
+}
+
+/// Picks out of each frame what the frame before it did not have.
+#[derive(Debug, Default)]
+pub struct Follower {
+    change_counts: Vec<(String, Direction, u64)>,
+    finding_ids: Vec<String>,
+}
+
+impl Follower {
+    /// The changes made since the last frame given here, each with its subject and its number
+    /// among that subject's changes, from 1.
+    pub fn changes<'a>(&mut self, frame: &'a Frame) -> Vec<(&'a Subject, u64, &'a Change)> {
+        let mut fresh = Vec::new();
+        for subject in &frame.subjects {
+            let Some(tuner) = &subject.tuner else {
+                continue;
+            };
+            let count = subject.change_count();
+            let known = self.change_counts.iter().find(|(name, direction, _)| {
+                (name, *direction) == (&subject.name, subject.direction)
+            });
+            // A count that has fallen belongs to a tuner that has started again.
+            let seen = known
+                .map(|known| known.2)
+                .filter(|&seen| seen <= count)
+                .unwrap_or(0);
+            let numbered = (count - tuner.changes.len() as u64..count).zip(&tuner.changes);
+            fresh.extend(
+                numbered
+                    .filter(|(before, _)| *before >= seen)
+                    .map(|(before, change)| (subject, before + 1, change)),
+            );
+        }
+        let count = |subject: &Subject| {
+            (
+                subject.name.clone(),
+                subject.direction,
+                subject.change_count(),
+            )
+        };
+        self.change_counts = frame.subjects.iter().map(count).collect();
+        fresh
+    }
+
+    /// The findings that did not hold in the last frame given here.
+    pub fn findings<'a>(&mut self, frame: &'a Frame) -> Vec<&'a Finding> {
+        let ids = frame
+            .findings
+            .iter()
+            .map(|finding| finding.id.clone())
+            .collect();
+        let known = std::mem::replace(&mut self.finding_ids, ids);
+        frame
+            .findings
+            .iter()
+            .filter(|finding| !known.contains(&finding.id))
+            .collect()
+    }
+}

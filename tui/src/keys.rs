@@ -1,0 +1,175 @@
+//! What each key does.
+
+use ringtune_model::Key;
+use ringtune_model::frame::Command;
+
+use crate::dashboard::{Overlay, Question};
+use crate::view::View;
+use crate::{Action, Dashboard, Input, Transport, adjust};
+
+const LONGEST_ANSWER: usize = 64;
+const PAGE_ROWS: isize = 10;
+const WIDEST_ZOOM: usize = 64;
+
+impl Dashboard {
+    /// Takes a key, and says what the program must do about it, if anything.
+    pub fn input(&mut self, input: Input) -> Option<Action> {
+        match input {
+            Input::Interrupt => return Some(Action::Interrupt),
+            Input::Redraw => {
+                self.soiled = true;
+                return None;
+            }
+            _ => self.message = None,
+        }
+        match std::mem::take(&mut self.overlay) {
+            Overlay::Prompt(question, typed) => self.type_answer(question, typed, input),
+            _ if input == Input::Char('q') => Some(Action::Command(Command::Quit)),
+            Overlay::Help => None,
+            Overlay::Adjust => self.adjust(input).map(Action::Command),
+            Overlay::None => {
+                self.navigate(input);
+                match self.playback {
+                    Some(_) => self.transport(input).map(Action::Transport),
+                    None => self.command(input).map(Action::Command),
+                }
+            }
+        }
+    }
+
+    fn navigate(&mut self, input: Input) {
+        let browsing = self.view == View::Processes;
+        match input {
+            Input::Char('?' | 'h') => self.overlay = Overlay::Help,
+            Input::Char(digit @ '1'..='8') => self.show(digit as usize - '1' as usize),
+            Input::Tab => self.show(self.view as usize + 1),
+            Input::BackTab => self.show(self.view as usize + View::ALL.len() - 1),
+            Input::Up | Input::Char('k') => self.move_cursor(-1),
+            Input::Down | Input::Char('j') => self.move_cursor(1),
+            Input::PageUp => self.move_cursor(-PAGE_ROWS),
+            Input::PageDown => self.move_cursor(PAGE_ROWS),
+            Input::Char('n') => self.subject = self.subject_index() + 1,
+            Input::Char('z') => {
+                self.zoom = if self.zoom < WIDEST_ZOOM {
+                    self.zoom * 4
+                } else {
+                    1
+                }
+            }
+            Input::Char('o') if browsing => self.browser.order += 1,
+            Input::Char('r') if browsing => self.browser.reversed ^= true,
+            Input::Char('/') if browsing => self.ask(Question::Filter, self.browser.filter.clone()),
+            Input::Enter if browsing => self.browser.opened = self.browser.chosen.is_some(),
+            Input::Escape if browsing && self.browser.opened => self.browser.opened = false,
+            Input::Escape if browsing => self.browser.filter.clear(),
+            _ => {}
+        }
+    }
+
+    fn show(&mut self, view: usize) {
+        self.view = View::ALL[view % View::ALL.len()];
+        (self.cursor, self.browser.opened) = (0, false);
+    }
+
+    fn move_cursor(&mut self, rows: isize) {
+        self.cursor = self.cursor.saturating_add_signed(rows);
+        if !self.browser.opened {
+            self.browser.chosen = None;
+        }
+    }
+
+    fn ask(&mut self, question: Question, typed: String) {
+        self.overlay = Overlay::Prompt(question, typed);
+    }
+
+    fn command(&mut self, input: Input) -> Option<Command> {
+        match input {
+            Input::Char('f') if self.frozen() => return Some(Command::Thaw),
+            Input::Char('f') => return Some(Command::Freeze),
+            Input::Char('s') => return Some(Command::SaveProfile),
+            Input::Char('a') if self.subject().is_some() => self.overlay = Overlay::Adjust,
+            Input::Char('a') => self.answer(Err("there is no policy to adjust here".into())),
+            _ => {}
+        }
+        None
+    }
+
+    fn transport(&mut self, input: Input) -> Option<Transport> {
+        if input == Input::Char('g') {
+            self.ask(Question::Time, String::new());
+        }
+        Some(match input {
+            Input::Char(' ') => Transport::Pause,
+            Input::Left => Transport::Step(-1),
+            Input::Right => Transport::Step(1),
+            Input::Home => Transport::Step(isize::MIN),
+            Input::End => Transport::Step(isize::MAX),
+            Input::Char('[') => Transport::Skip(-60),
+            Input::Char(']') => Transport::Skip(60),
+            Input::Char('+' | '=') => Transport::Faster,
+            Input::Char('-') => Transport::Slower,
+            _ => return None,
+        })
+    }
+
+    fn adjust(&mut self, input: Input) -> Option<Command> {
+        self.overlay = Overlay::Adjust;
+        let (subject, key, keys) = (self.subject_index(), self.adjusted_key(), Key::ALL.len());
+        match input {
+            Input::Escape | Input::Char('a') => self.overlay = Overlay::None,
+            Input::Up | Input::Char('k') => self.adjusting = (self.adjusting + keys - 1) % keys,
+            Input::Down | Input::Char('j') => self.adjusting = (self.adjusting + 1) % keys,
+            Input::Enter => self.ask(Question::Value, String::new()),
+            Input::Char(digit @ '0'..='9') => self.ask(Question::Value, digit.into()),
+            Input::Char('u') => return Some(Command::Release { subject, key }),
+            Input::Left | Input::Right | Input::Char('-' | '+') => {
+                let up = matches!(input, Input::Right | Input::Char('+'));
+                let value = adjust::step(self.subject()?.held_policy(), key, up)?;
+                return Some(Command::Set {
+                    subject,
+                    key,
+                    value,
+                });
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn type_answer(
+        &mut self,
+        question: Question,
+        mut typed: String,
+        input: Input,
+    ) -> Option<Action> {
+        match input {
+            Input::Char(letter) if typed.len() < LONGEST_ANSWER => typed.push(letter),
+            Input::Backspace => drop(typed.pop()),
+            Input::Escape => typed.clear(),
+            _ => {}
+        }
+        if question == Question::Filter {
+            self.browser.filter.clone_from(&typed);
+        }
+        if !matches!(input, Input::Enter | Input::Escape) {
+            self.ask(question, typed);
+            return None;
+        }
+        if question == Question::Value {
+            self.overlay = Overlay::Adjust;
+        }
+        match question {
+            _ if typed.is_empty() => None,
+            Question::Filter => None,
+            Question::Time => Some(Action::Transport(Transport::GoTo(typed))),
+            Question::Value => {
+                let (subject, key) = (self.subject_index(), self.adjusted_key());
+                Some(Action::Command(Command::Set {
+                    subject,
+                    key,
+                    value: typed,
+                }))
+            }
+        }
+    }
+}

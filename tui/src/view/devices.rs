@@ -1,0 +1,100 @@
+//! The block devices, and the target's share of each beside its neighbours'.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::text::{Line, Span};
+use ringtune_model::kernel::Device;
+use ringtune_model::{text, units};
+
+use super::{each_second, p99, probed, shapes, throughput};
+use crate::Dashboard;
+use crate::theme::{FAINT, PLAIN, THROUGHPUT, WARNING};
+use crate::widget::{self, Column, figure, percent, share};
+
+pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
+    let Dashboard { frame, cursor, .. } = dashboard;
+    let Some(kernel) = probed(frame, area, buffer, "devices") else {
+        return;
+    };
+    let mut devices: Vec<_> = kernel.block.iter().collect();
+    devices.sort_by_key(|device| &device.device);
+    *cursor = (*cursor).min(devices.len().saturating_sub(1));
+    let Some(device) = devices.get(*cursor) else {
+        let why = "No block device did any I/O in this interval. Reads from the page cache never reach one.";
+        return widget::excuse(widget::panel(area, buffer, "devices", ""), buffer, why);
+    };
+
+    let [list, owners, shape] = area.layout(&Layout::vertical([
+        Fill(1),
+        Length(5),
+        Length(area.height * 2 / 5),
+    ]));
+    let columns: [Column<&Device>; _] = [
+        Column("device", 11, &|row| text::safe(&row.device)),
+        Column("throughput", 11, &|row| throughput(frame, row.bytes)),
+        Column("IOPS", 6, &|row| each_second(frame, row.requests)),
+        Column("size", 8, &|row| {
+            figure(row.shapes.size_bytes.mean(), units::size)
+        }),
+        Column("depth", 6, &|row| {
+            figure(row.shapes.depth.mean(), units::count)
+        }),
+        Column("latency", 8, &|row| {
+            figure(row.shapes.latency_ns.mean(), units::time)
+        }),
+        Column("written", 8, &|row| {
+            figure(share(row.written_bytes, row.bytes), percent)
+        }),
+        Column("errors/s", 9, &|row| each_second(frame, row.errors)),
+        Column("p99", 8, &|row| p99(&row.shapes.latency_ns)),
+        Column("in flight", 9, &|row| row.in_flight.to_string()),
+        Column("target", 7, &|row| {
+            figure(share(row.target_bytes, row.bytes), percent)
+        }),
+    ];
+    let inside = widget::panel(
+        list,
+        buffer,
+        "devices",
+        "whole host · stacked devices repeat the same I/O",
+    );
+    widget::table(inside, buffer, &columns, &devices, Some(*cursor));
+
+    let title = format!("who uses {}", text::excerpt(&device.device));
+    let inside = widget::panel(
+        owners,
+        buffer,
+        &title,
+        if device.bio_based {
+            "counted in bios"
+        } else {
+            ""
+        },
+    );
+    let parts = [
+        ("target", device.target_bytes, THROUGHPUT),
+        ("neighbours", device.neighbour_bytes(), WARNING),
+        ("unattributed", device.unattributed_bytes, PLAIN),
+    ];
+    let line = |(name, bytes, style)| {
+        let part = share(bytes, device.bytes);
+        let words = format!(
+            "{:>11} {:>5}  ",
+            throughput(frame, bytes),
+            figure(part, percent)
+        );
+        let mut line = Line::from(vec![
+            Span::styled(format!("{name:13}"), FAINT),
+            Span::raw(words),
+        ]);
+        line.extend(widget::bar(
+            part.unwrap_or(0.0),
+            inside.width.saturating_sub(line.width() as u16),
+            style,
+        ));
+        line
+    };
+    widget::lines(inside, buffer, parts.map(line));
+    shapes(shape, buffer, &device.shapes);
+}

@@ -1,0 +1,159 @@
+//! Where the time goes: for a request in the kernel, and for the consumer of a stream.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use ringtune_model::kernel::{Snapshot, Sum};
+use ringtune_model::stream::Counters;
+use ringtune_model::{text, units};
+
+use super::{dispatch, probed, whose};
+use crate::Dashboard;
+use crate::theme::{DEPTH, FAINT, SIZE, THROUGHPUT, TIME, WARNING};
+use crate::widget::{self, Scale, figure, percent, share};
+
+pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
+    let stream = dashboard
+        .subject()
+        .and_then(|subject| subject.stream.as_ref());
+    let [consumer, rest] = area.layout(&Layout::vertical([
+        Length(if stream.is_some() { 5 } else { 0 }),
+        Fill(1),
+    ]));
+    if let Some(stream) = stream {
+        let inside = widget::panel(
+            consumer,
+            buffer,
+            &whose(dashboard, "the consumer's time"),
+            "while a stream is open",
+        );
+        widget::lines(
+            inside,
+            buffer,
+            consumer_time(&stream.counters, inside.width),
+        );
+    }
+    let Some(kernel) = probed(&dashboard.frame, rest, buffer, "a request's time") else {
+        return;
+    };
+    let [stages, timings] = rest.layout(&Layout::vertical([Length(6), Fill(1)]));
+    let uring = &kernel.uring;
+    let mut note = format!(
+        "mean {} · {} timed",
+        figure(kernel.totals.file().latency.mean(), units::time),
+        figure(uring.timed_share, percent)
+    );
+    note.extend(
+        uring
+            .dispatch_source
+            .as_ref()
+            .map(|source| format!(" · dispatch from {}", text::excerpt(source))),
+    );
+    let inside = widget::panel(stages, buffer, "a request's time", &note);
+    widget::lines(inside, buffer, request_time(kernel, inside.width));
+
+    let unseen = "no timed request reached a device";
+    let panels = [
+        ("latency", Ok(&uring.shapes.latency_ns)),
+        ("dispatch", dispatch(kernel)),
+        (
+            "inline",
+            uring
+                .inline_ns
+                .as_ref()
+                .ok_or("no timed request was served inline"),
+        ),
+        ("service", uring.service_ns.as_ref().ok_or(unseen)),
+        ("reap", uring.reap_ns.as_ref().ok_or(unseen)),
+        (
+            "hand-over",
+            uring.handover_ns.as_ref().ok_or("no hand-over was timed"),
+        ),
+    ];
+    let rows: [Rect; 2] = timings.layout(&Layout::vertical([Fill(1); 2]));
+    let places = rows
+        .into_iter()
+        .flat_map(|row| row.layout::<3>(&Layout::horizontal([Fill(1); 3])));
+    for (place, (title, values)) in places.zip(panels) {
+        widget::histogram(place, buffer, title, Scale::Time, values);
+    }
+}
+
+/// A named part of some time: a figure, its share and a bar.
+fn part(name: &str, each: &str, share: Option<f64>, style: Style, width: u16) -> Line<'static> {
+    let words = format!("{each:>13} {:>5}  ", figure(share, percent));
+    let mut line = Line::from(vec![
+        Span::styled(format!("{name:27}"), FAINT),
+        Span::raw(words),
+    ]);
+    line.extend(widget::bar(
+        share.unwrap_or(0.0),
+        width.saturating_sub(line.width() as u16),
+        style,
+    ));
+    line
+}
+
+fn request_time(kernel: &Snapshot, width: u16) -> [Line<'static>; 4] {
+    let flow = kernel.totals.file();
+    let whole = flow.latency.total;
+    let stage = |name, sum: Sum, style| {
+        let each = sum
+            .mean()
+            .map_or(String::new(), |mean| units::time(mean) + " each");
+        part(
+            name,
+            &each,
+            sum.mean().and(share(sum.total, whole)),
+            style,
+            width,
+        )
+    };
+    let rest = [flow.dispatch, flow.inline, flow.reap]
+        .iter()
+        .fold(whole, |rest, sum| rest.saturating_sub(sum.total));
+    [
+        stage("waiting for a worker", flow.dispatch, TIME),
+        stage("served inline", flow.inline, SIZE),
+        part(
+            "in a worker, device, batch",
+            "the rest",
+            share(rest, whole),
+            DEPTH,
+            width,
+        ),
+        stage("waiting to be reaped", flow.reap, WARNING),
+    ]
+}
+
+fn consumer_time(counters: &Counters, width: u16) -> [Line<'static>; 3] {
+    let whole = counters.open_ns;
+    let rest = whole
+        .saturating_sub(counters.wait_ns)
+        .saturating_sub(counters.submit_ns);
+    [
+        part(
+            "waiting for I/O",
+            "",
+            share(counters.wait_ns, whole),
+            TIME,
+            width,
+        ),
+        part(
+            "submitting, copying inline",
+            "",
+            share(counters.submit_ns, whole),
+            SIZE,
+            width,
+        ),
+        part(
+            "its own work",
+            "the rest",
+            share(rest, whole),
+            THROUGHPUT,
+            width,
+        ),
+    ]
+}
