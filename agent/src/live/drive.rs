@@ -68,6 +68,11 @@ impl Live {
         self.dashboard
     }
 
+    /// Whether the JSON report goes to standard output, which nothing else may then write to.
+    pub fn json_on_stdout(&self) -> bool {
+        matches!(self.printer, Printer::Json)
+    }
+
     /// Shows the source's frames until it finishes, the user quits or a signal comes.
     ///
     /// The dashboard opens with the first frame, so a command that ends before then never
