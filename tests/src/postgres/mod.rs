@@ -1,5 +1,9 @@
 //! A private PostgreSQL 18 cluster: an unprivileged user's, on a Unix socket in its own folder.
 
+mod requests;
+mod session;
+mod steer;
+
 use std::fs::{self, File, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, chown};
@@ -9,13 +13,21 @@ use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::fs::{Advice, fadvise};
 use tempfile::TempDir;
 
+pub use requests::Requests;
+pub use session::Session;
+pub use steer::Steer;
+
+use crate::product::{self, NOBODY};
+
+/// Makes the planner choose bitmap heap scans.
+pub const BITMAP_SCANS: &str = "SET enable_seqscan = off; SET enable_indexscan = off";
+
 /// Who runs the server when the tests run as root.
 pub const USER: &str = "nobody";
-const USER_ID: u32 = 65534;
 
 /// Only names the socket, since the server listens on no TCP port.
 const PORT: &str = "54318";
@@ -24,7 +36,7 @@ const PORT: &str = "54318";
 pub fn bin() -> &'static Path {
     static BIN: OnceLock<PathBuf> = OnceLock::new();
     BIN.get_or_init(|| {
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../scripts/postgres");
+        let script = product::checkout().join("scripts/postgres");
         let folder = output(&mut Command::new(script));
         PathBuf::from(folder.unwrap_or_else(|error| panic!("not run: {error:#}")))
     })
@@ -54,7 +66,7 @@ impl Cluster {
         let folder = TempDir::with_prefix_in("ringtune-postgres-", "/var/tmp")?;
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
         if is_root() {
-            chown(&folder, Some(USER_ID), Some(USER_ID))?;
+            chown(&folder, Some(NOBODY), Some(NOBODY))?;
         }
         let cluster = Self { folder };
         let options = "--no-sync --auth=trust --username=postgres --no-locale --encoding=UTF8";
@@ -67,6 +79,8 @@ impl Cluster {
              max_connections = 20\n\
              autovacuum = off\n\
              fsync = off\n\
+             wal_level = minimal\n\
+             max_wal_senders = 0\n\
              jit = off",
             cluster.folder().display()
         ))?;
@@ -117,7 +131,7 @@ impl Cluster {
         let mut command = Command::new(bin().join(program));
         self.aim(&mut command).stdin(Stdio::null());
         if is_root() {
-            command.uid(USER_ID).gid(USER_ID);
+            command.uid(NOBODY).gid(NOBODY);
         }
         command
     }
@@ -129,16 +143,44 @@ impl Cluster {
         started.map(drop).with_context(|| self.logged())
     }
 
-    /// Waits until a server that something else started takes connections.
-    pub fn wait_until_ready(&self) -> Result<()> {
+    /// Starts the server as [`Self::start`] does, under `ringtune steer` with these options.
+    pub fn start_steered(&self, options: &[&str]) -> Steer {
+        let mut command = product::ringtune(["steer", "--user", USER]);
+        self.aim(&mut command)
+            .args(options)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null());
+        let pg_ctl = [
+            bin().join("pg_ctl"),
+            "start".into(),
+            "--log".into(),
+            self.log(),
+        ];
+        let mut steer = Steer::spawn(&mut command, pg_ctl);
         let deadline = Instant::now() + Duration::from_secs(60);
         while let Err(error) = self.sql("SELECT 1") {
-            if Instant::now() > deadline {
-                bail!("the server did not start: {error:#}\n{}", self.logged());
-            }
+            let waiting = Instant::now() < deadline && matches!(steer.agent.try_wait(), Ok(None));
+            assert!(
+                waiting,
+                "the server did not start: {error:#}\n{}{}",
+                steer.said(),
+                self.logged()
+            );
             std::thread::sleep(Duration::from_millis(30));
         }
-        Ok(())
+        steer
+    }
+
+    /// Makes a frozen table of 1 KiB rows, in which `k < N` picks N rows in 1000, scattered, by an
+    /// index. Also installs `pg_prewarm` and `pg_buffercache`.
+    pub fn fill(&self, table: &str, rows: u32) -> Result<()> {
+        self.sql(&format!(
+            "CREATE EXTENSION IF NOT EXISTS pg_prewarm; CREATE EXTENSION IF NOT EXISTS pg_buffercache; \
+             CREATE TABLE {table} AS SELECT i, abs(hashint4(i) % 1000) AS k, repeat(md5(i::text), 30) AS pad \
+             FROM generate_series(1, {rows}) i; CREATE INDEX ON {table} (k)"
+        ))?;
+        self.sql(&format!("VACUUM (FREEZE, ANALYZE) {table}"))
+            .map(drop)
     }
 
     /// Shuts the server down cleanly, as `pg_checksums` needs.
