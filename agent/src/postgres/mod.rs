@@ -1,12 +1,39 @@
-//! The postgres commands.
+//! `advise postgres`: measures a server's own queries under other settings, and recommends the best.
+
+mod advise;
+mod connect;
+mod host;
+mod libpq;
+mod report;
+mod restart;
+mod search;
+mod server;
+mod session;
+mod statements;
 
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Measure a server's own queries and recommend settings
+    #[command(subcommand)]
+    Advise(Subject),
+}
+
+#[derive(clap::Subcommand)]
+pub enum Subject {
+    /// Try effective_io_concurrency and io_combine_limit on your queries, in one session
+    ///
+    /// Each query is run many times, alone, in a read-only transaction that is rolled back. A
+    /// function that it calls can still have side effects. The server's configuration is never
+    /// changed.
+    #[command(alias = "postgresql", disable_help_flag = true)]
+    Postgres(advise::Args),
+}
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        let Self::Advise(Subject::Postgres(args)) = self;
+        advise::run(&args)
     }
 }

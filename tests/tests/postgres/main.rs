@@ -1,0 +1,4 @@
+//! `steer` and `advise postgres`, on a real PostgreSQL 18 and a small liburing program.
+
+mod advise;
+mod rig;
