@@ -1,7 +1,10 @@
 //! What a tuner is told about one slice of time.
 
+use serde::{Deserialize, Serialize};
+
 /// What happened in one slice, under one policy. Counts and sums cover that slice alone.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Observation {
     /// The length of the slice.
@@ -44,7 +47,8 @@ pub struct Observation {
 }
 
 /// Figures from the kernel. Each is absent when unprobed, or when nothing was timed.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Probed {
     /// The mean time from a hand-over until a worker starts the request.

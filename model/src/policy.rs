@@ -289,6 +289,11 @@ impl Policy {
             || self.async_depth.is_some_and(|least| in_flight >= least)
     }
 
+    /// Whether any buffered I/O could be handed to a worker.
+    pub fn hands_over(&self) -> bool {
+        self.async_share > 0.0 && self.eligible(self.combine, self.depth)
+    }
+
     /// The value of `key`, as [`Self::set`] reads it.
     pub fn get(&self, key: Key) -> String {
         let or = |number: Option<u32>, word: &str| number.map_or(word.into(), |n| n.to_string());

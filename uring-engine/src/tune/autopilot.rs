@@ -1,0 +1,94 @@
+//! The thread that runs a tuner on the engines of a control.
+
+use std::io;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+
+use ringtune_model::{Direction, Observation};
+
+use super::sensor::Sensor;
+use super::{Config, Memory, Tuner};
+use crate::{Control, lock};
+
+/// Tunes one direction of a [`Control`] until it is dropped, and then leaves the incumbent in force.
+#[derive(Debug)]
+pub struct Autopilot {
+    tuner: Arc<Mutex<Tuner>>,
+    control: Control,
+    direction: Direction,
+    /// The thread ends when this is dropped.
+    thread: Option<(Sender<()>, JoinHandle<()>)>,
+}
+
+impl Autopilot {
+    /// Tunes from the engines' own counters. It fails only if no thread can be started.
+    pub fn start(control: &Control, direction: Direction, tuner: Tuner) -> io::Result<Self> {
+        Self::start_probed(control, direction, tuner, |_| {})
+    }
+
+    /// The same, where `probes` adds what the kernel has seen to each observation.
+    pub fn start_probed(
+        control: &Control,
+        direction: Direction,
+        tuner: Tuner,
+        mut probes: impl FnMut(&mut Observation) + Send + 'static,
+    ) -> io::Result<Self> {
+        control.set_policy(direction, tuner.policy());
+        let mut sensor = Sensor::new(control, direction);
+        let mut patience = tuner.patience();
+        let tuner = Arc::new(Mutex::new(tuner));
+        let (alive, dropped) = mpsc::channel();
+        let (shared, steered) = (Arc::clone(&tuner), control.clone());
+        let thread = thread::Builder::new()
+            .name("ringtune-tuner".into())
+            .spawn(move || {
+                loop {
+                    let is_last = dropped.recv_timeout(patience) != Err(RecvTimeoutError::Timeout);
+                    let mut seen = sensor.observe();
+                    probes(&mut seen);
+                    let mut tuner = lock(&shared);
+                    tuner.observe(&seen);
+                    if is_last {
+                        break steered.set_policy(direction, tuner.status().incumbent);
+                    }
+                    steered.set_policy(direction, tuner.policy());
+                    patience = tuner.patience();
+                }
+            })?;
+        Ok(Self {
+            tuner,
+            control: control.clone(),
+            direction,
+            thread: Some((alive, thread)),
+        })
+    }
+
+    /// Looks at the tuner or commands it. A change takes hold at once.
+    pub fn with_tuner<T>(&self, act: impl FnOnce(&mut Tuner) -> T) -> T {
+        let mut tuner = lock(&self.tuner);
+        let result = act(&mut tuner);
+        self.control.set_policy(self.direction, tuner.policy());
+        result
+    }
+
+    /// Stops tuning, and gives the tuner back with everything up to now observed.
+    pub fn stop(self) -> Tuner {
+        let tuner = Arc::clone(&self.tuner);
+        drop(self);
+        std::mem::replace(
+            &mut lock(&tuner),
+            Tuner::new(Config::default(), Memory::default()),
+        )
+    }
+}
+
+impl Drop for Autopilot {
+    fn drop(&mut self) {
+        if let Some((alive, thread)) = self.thread.take() {
+            drop(alive);
+            // If `probes` panicked, the engines go on under the last policy.
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! The terms under which a tuner works.
+
+use std::time::Duration;
+
+use ringtune_model::{KeySet, Policy};
+
+use super::load::Load;
+
+/// A bound counts as passed from this share of it, so that noise does not carry a policy over.
+const HEADROOM: f64 = 0.9;
+
+/// What a [`Tuner`](super::Tuner) starts from, may move, and must respect.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The policy until a better one is known. Keys that may not move keep its values.
+    pub start: Policy,
+    /// The keys that may move.
+    pub movable: KeySet,
+    /// Whether to run trials. Without them, the tuner only applies what it remembers.
+    pub explore: bool,
+    /// Whether a predicted policy may be adopted before its trial.
+    pub predict: bool,
+    /// The shortest slice over which a score means something.
+    pub slice: Duration,
+    /// The size of the blocks that policies count.
+    pub block_bytes: u64,
+    /// A bound on the 99th percentile of I/O latency.
+    pub max_p99: Option<Duration>,
+    /// A bound on the processor time spent on each GiB.
+    pub max_cpu_per_gib: Option<Duration>,
+    /// Seeds the order of the slices.
+    pub seed: u64,
+}
+
+impl Config {
+    /// Starts from `start`, and may move `movable`.
+    pub fn new(start: Policy, movable: KeySet) -> Self {
+        Self {
+            start,
+            movable,
+            explore: true,
+            predict: true,
+            slice: Duration::from_millis(6),
+            block_bytes: 8192,
+            max_p99: None,
+            max_cpu_per_gib: None,
+            seed: 0,
+        }
+    }
+
+    /// `policy`, as far as the movable keys can express it.
+    pub(super) fn allow(&self, policy: &Policy) -> Policy {
+        self.start.with(policy, self.movable)
+    }
+
+    pub(super) fn has_bounds(&self) -> bool {
+        self.max_p99.or(self.max_cpu_per_gib).is_some()
+    }
+
+    /// The factor by which `load` passes its nearest bound, or 1 if it is within them all.
+    pub(super) fn excess(&self, load: &Load) -> f64 {
+        [
+            (load.p99_ns(), self.max_p99),
+            (load.cpu_ns_per_gib(), self.max_cpu_per_gib),
+        ]
+        .into_iter()
+        .filter_map(|(figure, bound)| Some(figure? / (bound?.as_nanos().max(1) as f64 * HEADROOM)))
+        .fold(1.0, f64::max)
+    }
+}
+
+/// Starts inline, and may move every key.
+impl Default for Config {
+    fn default() -> Self {
+        Self::new(Policy::INLINE, KeySet::all())
+    }
+}

@@ -1,0 +1,52 @@
+//! What the parts of an I/O cost, gathered from whichever slices show them.
+
+use super::load::Load;
+
+/// Smoothed times in nanoseconds. Each is absent until a slice has shown it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Costs {
+    /// Copying one block inline.
+    pub(super) copy_ns: Option<f64>,
+    /// The consumer's own work on one block.
+    pub(super) work_ns: Option<f64>,
+    /// What handing one I/O over costs the consumer.
+    pub(super) hand_over_ns: Option<f64>,
+    /// From a hand-over until an idle worker starts it: the least seen, since the rest is queueing.
+    pub(super) dispatch_ns: Option<f64>,
+    /// One I/O on the device, with as little queueing as was seen.
+    pub(super) device_ns: Option<f64>,
+}
+
+impl Costs {
+    pub(super) fn learn(&mut self, load: &Load) {
+        if load.ios == 0 {
+            return;
+        }
+        let each = |total: Option<u64>| total.map(|total| load.per_io(total));
+        let per_block = |ns: Option<f64>| ns.map(|ns| ns / load.blocks_per_io());
+        if load.async_ios == 0 {
+            smooth(
+                &mut self.copy_ns,
+                per_block(load.probed.inline_ns.or(each(load.submit_ns))),
+            );
+            smooth(&mut self.work_ns, per_block(each(load.work_ns())));
+        } else if load.per_io(load.async_ios) > 0.95 {
+            smooth(&mut self.hand_over_ns, each(load.submit_ns));
+        }
+        lower(&mut self.dispatch_ns, load.probed.dispatch_ns);
+        lower(&mut self.device_ns, load.probed.device_ns);
+    }
+}
+
+fn smooth(mean: &mut Option<f64>, latest: Option<f64>) {
+    *mean = latest
+        .map(|latest| mean.map_or(latest, |mean| mean + (latest - mean) / 4.0))
+        .or(*mean);
+}
+
+/// Follows a fall at once and a rise slowly.
+pub(super) fn lower(least: &mut Option<f64>, latest: Option<f64>) {
+    *least = latest
+        .map(|latest| least.map_or(latest, |least| latest.min(least * 1.01 + 1.0)))
+        .or(*least);
+}

@@ -1,0 +1,452 @@
+//! Turns the figures into whole policies that are worth a trial.
+
+use ringtune_model::{Complete, Policy, Ramp, Regime, Source, units};
+
+use super::{costs::Costs, load::Load};
+
+/// Inline reads gain from batching while a batch fits in a core's own cache.
+const BATCH_BYTES: f64 = 256.0 * 1024.0;
+/// A worker is kept fed by about this much in flight.
+const FEED_BYTES: f64 = 2048.0 * 1024.0;
+/// The tuner never has more I/Os, or more bytes, in flight for one stream.
+const MOST_DEPTH: u32 = 512;
+const MOST_BYTES: f64 = 32.0 * 1024.0 * 1024.0;
+const FEWEST_COMBINED: u32 = 4;
+
+/// The idea behind a proposal. A leap changes several keys at once; a step refines a policy.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Move {
+    Batch,
+    NoWorkers,
+    HandOver,
+    Split,
+    HandOverLarge,
+    WaitInWorkers,
+    FillDevice,
+    Retreat,
+    Deeper,
+    Shallower,
+    Longer,
+    Shorter,
+    MoreShare,
+    LessShare,
+    MoreWorkers,
+    FewerWorkers,
+    OtherRamp,
+    OtherPlace,
+}
+
+impl Move {
+    /// Whether it may be worth another try from a new incumbent.
+    pub(super) fn is_step(self) -> bool {
+        self as u8 >= Self::Retreat as u8
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Proposal {
+    pub(super) idea: Move,
+    pub(super) policy: Policy,
+    pub(super) reason: String,
+}
+
+/// What is known of the load, under `incumbent`.
+pub(super) struct Facts<'a> {
+    pub(super) incumbent: Policy,
+    pub(super) regime: Regime,
+    pub(super) load: &'a Load,
+    pub(super) costs: &'a Costs,
+    pub(super) block_bytes: u64,
+}
+
+impl Facts<'_> {
+    /// The policy to adopt before any trial. It is only ever a safe one, with no workers.
+    pub(super) fn prediction(&self) -> Option<Proposal> {
+        match self.regime.source {
+            Source::Cached => (!self.is_waiting()).then(|| self.batch()),
+            Source::Cold if self.is_sequential() => None,
+            _ => Some(self.fill_device()),
+        }
+    }
+
+    /// Every proposal, the most promising first. `thorough` adds the long shots.
+    pub(super) fn proposals(&self, thorough: bool) -> Vec<Proposal> {
+        let Self {
+            incumbent, regime, ..
+        } = self;
+        let (cached, buffered) = (
+            regime.source == Source::Cached,
+            regime.source != Source::Direct,
+        );
+        let handing = buffered && incumbent.hands_over();
+        let may_hand_over = buffered && !handing && (regime.spare_core || thorough);
+        let copying = cached || self.is_sequential();
+        let sequential = self.is_sequential();
+        let shares = [-1.0, 1.0]
+            .map(|way| incumbent.async_share + way * if thorough { 0.125 } else { 0.25 });
+        let workers = incumbent.workers.filter(|_| handing);
+        let wanted = [
+            (handing && (!copying || incumbent.workers.is_none())).then(|| self.no_workers()),
+            (!cached || self.is_waiting() && !handing).then(|| self.fill_device()),
+            (may_hand_over && copying).then(|| self.split()),
+            (may_hand_over && copying).then(|| self.hand_over()),
+            (handing && copying && incumbent.workers.is_none()).then(|| self.split()),
+            (handing && copying && incumbent.workers.is_none()).then(|| self.hand_over()),
+            (handing && shares[0] > 0.0).then(|| self.share(Move::LessShare, shares[0])),
+            (handing && incumbent.async_share < 1.0)
+                .then(|| self.share(Move::MoreShare, shares[1].min(1.0))),
+            sequential.then(|| self.combine(Move::Longer, 2.0)),
+            Some(self.depth(Move::Deeper, 2.0)),
+            Some(self.depth(Move::Shallower, 0.5)),
+            sequential.then(|| self.combine(Move::Shorter, 0.5)),
+            (may_hand_over && sequential).then(|| self.hand_over_large()),
+            (cached && !self.is_waiting() || cached && handing).then(|| self.batch()),
+            (handing && copying && !cached).then(|| self.no_workers()),
+            // Workers outlive their trial, so more are tried only if each can have a core.
+            workers
+                .filter(|workers| *workers < self.spare_cores())
+                .map(|workers| {
+                    self.workers(Move::MoreWorkers, (workers * 2).min(self.spare_cores()))
+                }),
+            workers
+                .filter(|workers| *workers > 1)
+                .map(|workers| self.workers(Move::FewerWorkers, workers / 2)),
+            (buffered && !cached && self.is_waiting() && (sequential || thorough))
+                .then(|| self.wait_in_workers()),
+            (thorough || !cached && !self.is_waiting()).then(|| self.other_ramp()),
+            (regime.spare_core || incumbent.complete == Complete::Pool).then(|| self.other_place()),
+        ];
+        wanted.into_iter().flatten().collect()
+    }
+
+    /// Ways to cut latency and processor time, for when a bound is passed.
+    pub(super) fn retreats(&self) -> Vec<Proposal> {
+        let mut shallow = self.depth(Move::Retreat, 0.25);
+        shallow.reason = format!(
+            "a bound is passed with {:.1} I/Os in flight",
+            self.load.in_flight()
+        );
+        vec![self.no_workers(), shallow, self.depth(Move::Shallower, 0.5)]
+    }
+
+    fn is_sequential(&self) -> bool {
+        self.regime.run_blocks == Regime::SEQUENTIAL
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.load.wait_share().is_some_and(|share| share > 0.15)
+    }
+
+    /// Whole cores for each consumer's workers.
+    fn spare_cores(&self) -> u32 {
+        (self.load.spare_cores.unwrap_or(1.0) / f64::from(self.load.consumers.max(1)))
+            .round()
+            .clamp(1.0, 16.0) as u32
+    }
+
+    /// The blocks in an I/O under `policy`.
+    fn blocks(&self, policy: &Policy) -> f64 {
+        match policy.combine == self.incumbent.combine || !self.is_sequential() {
+            true => self.load.blocks_per_io(),
+            false => policy.combine.into(),
+        }
+    }
+
+    fn io_bytes(&self, policy: &Policy) -> f64 {
+        self.blocks(policy) * self.block_bytes as f64
+    }
+
+    /// `policy` at the power of two nearest to `depth`, within the tuner's limits.
+    fn at_depth(&self, mut policy: Policy, depth: f64) -> Policy {
+        let depth = depth
+            .min(MOST_BYTES / self.io_bytes(&policy))
+            .clamp(1.0, MOST_DEPTH.into());
+        policy.depth = 1 << depth.log2().round() as u32;
+        policy
+    }
+
+    fn inline(&self) -> Policy {
+        let mut policy = self.incumbent;
+        (
+            policy.async_blocks,
+            policy.async_depth,
+            policy.async_share,
+            policy.workers,
+        ) = (None, None, 1.0, None);
+        policy
+    }
+
+    /// Such as "a 32 KiB copy takes 4.1 us inline, and a worker starts after 9 us".
+    fn copy_figures(&self) -> String {
+        let size = units::size(self.io_bytes(&self.incumbent));
+        let copy = match self.costs.copy_ns {
+            Some(copy_ns) => format!(
+                "copying {size} inline takes {}",
+                units::time(copy_ns * self.blocks(&self.incumbent))
+            ),
+            None => format!("I/Os are of {size}"),
+        };
+        let dispatch = self
+            .costs
+            .dispatch_ns
+            .map(|ns| format!(" and a worker starts after {}", units::time(ns)));
+        copy + &dispatch.unwrap_or_default()
+    }
+
+    fn queue_figures(&self) -> String {
+        let waits = self
+            .load
+            .wait_share()
+            .map(|share| format!(" and the consumer waits {:.0}% of the time", share * 100.0));
+        let size = units::size(self.io_bytes(&self.incumbent));
+        format!(
+            "{:.1} I/Os of {size} are in flight{}",
+            self.load.in_flight(),
+            waits.unwrap_or_default()
+        )
+    }
+
+    fn batch(&self) -> Proposal {
+        let mut policy = self.inline();
+        (policy.ramp, policy.combine) = (
+            Ramp::Fixed,
+            Policy::INLINE.combine.max(if self.is_sequential() {
+                0
+            } else {
+                policy.combine
+            }),
+        );
+        let policy = self.at_depth(policy, (BATCH_BYTES / self.io_bytes(&policy)).min(16.0));
+        let reason = format!(
+            "{}, so short inline batches should stay in the processor's cache",
+            self.copy_figures()
+        );
+        Proposal {
+            idea: Move::Batch,
+            policy,
+            reason,
+        }
+    }
+
+    fn no_workers(&self) -> Proposal {
+        let reason = format!(
+            "{:.0}% of I/Os go to workers, which the kernel may not need",
+            self.load.per_io(self.load.async_ios) * 100.0
+        );
+        Proposal {
+            idea: Move::NoWorkers,
+            policy: self.inline(),
+            reason,
+        }
+    }
+
+    /// Hands `share` of the I/Os to as many workers as there are free cores.
+    fn to_workers(&self, mut policy: Policy, share: f64) -> Policy {
+        let workers = self.spare_cores();
+        let copy_ns = self.costs.copy_ns.map(|ns| ns.max(1.0));
+        // A lone I/O gains only if its copy outlasts the dispatch. Behind others, the dispatch is hidden.
+        let break_even = self
+            .costs
+            .dispatch_ns
+            .zip(copy_ns)
+            .map(|(dispatch, copy)| (dispatch / copy).ceil() as u32);
+        policy.async_blocks = break_even
+            .filter(|blocks| *blocks <= Policy::MAX_COMBINE)
+            .map(|blocks| blocks.max(1));
+        (policy.async_depth, policy.async_share) = (Some(2), share);
+        (policy.workers, policy.ramp) = (Some(workers), Ramp::Fixed);
+        let depth = (FEED_BYTES / self.io_bytes(&policy))
+            .clamp(8.0, 64.0)
+            .max(workers.into());
+        self.at_depth(policy, depth)
+    }
+
+    fn hand_over(&self) -> Proposal {
+        let reason = format!(
+            "{}, so workers could copy while the consumer computes",
+            self.copy_figures()
+        );
+        Proposal {
+            idea: Move::HandOver,
+            policy: self.to_workers(self.incumbent, 1.0),
+            reason,
+        }
+    }
+
+    /// Keeps the consumer and the workers equally busy.
+    fn split(&self) -> Proposal {
+        let blocks = self.blocks(&self.incumbent);
+        let balance = |(copy, work): (f64, f64)| {
+            let saved = (copy - self.costs.hand_over_ns.unwrap_or(0.0) / blocks).max(0.0);
+            (work + copy) / (copy / f64::from(self.spare_cores()) + saved).max(1.0)
+        };
+        let share = self
+            .costs
+            .copy_ns
+            .zip(self.costs.work_ns)
+            .map_or(0.5, balance);
+        let share = (share * 8.0).round().clamp(2.0, 8.0) / 8.0;
+        let reason = format!(
+            "{}, so handing over {:.0}% should keep the consumer and the workers equally busy",
+            self.copy_figures(),
+            share * 100.0
+        );
+        Proposal {
+            idea: Move::Split,
+            policy: self.to_workers(self.incumbent, share),
+            reason,
+        }
+    }
+
+    fn hand_over_large(&self) -> Proposal {
+        let mut policy = self.incumbent;
+        policy.combine = 64;
+        let reason = format!(
+            "{}, and larger I/Os need fewer hand-overs",
+            self.copy_figures()
+        );
+        Proposal {
+            idea: Move::HandOverLarge,
+            policy: self.to_workers(policy, self.split().policy.async_share),
+            reason,
+        }
+    }
+
+    fn wait_in_workers(&self) -> Proposal {
+        let mut policy = self.to_workers(self.incumbent, 1.0);
+        policy.workers = None;
+        let reason = format!(
+            "{}, and each worker would start a read-ahead of its own",
+            self.queue_figures()
+        );
+        Proposal {
+            idea: Move::WaitInWorkers,
+            policy,
+            reason,
+        }
+    }
+
+    /// By Little's law, the depth at which the device delivers as fast as the consumer could take.
+    fn fill_device(&self) -> Proposal {
+        let mut policy = self.inline();
+        policy.ramp = Ramp::OnWait;
+        if self.is_sequential() {
+            policy.combine = policy.combine.max(64);
+        }
+        let device_ns = self
+            .costs
+            .device_ns
+            .unwrap_or_else(|| self.load.latency_ns());
+        let busy_ns = self
+            .load
+            .busy_ns()
+            .map_or(0.0, |busy| self.load.per_io(busy));
+        let busy_ns = (busy_ns * self.blocks(&policy) / self.blocks(&self.incumbent)).max(1000.0);
+        let policy = self.at_depth(policy, (4.0 * device_ns / busy_ns).clamp(16.0, 256.0));
+        let (device, busy) = (units::time(device_ns), units::time(busy_ns));
+        let reason = format!(
+            "the device takes {device} over an I/O and the consumer is ready for one every {busy}"
+        );
+        Proposal {
+            idea: Move::FillDevice,
+            policy,
+            reason,
+        }
+    }
+
+    fn depth(&self, idea: Move, factor: f64) -> Proposal {
+        let mut policy = self.at_depth(self.incumbent, f64::from(self.incumbent.depth) * factor);
+        // Under on-wait, a stream that never waits never reaches its depth.
+        if factor > 1.0
+            && self.load.in_flight() < f64::from(self.incumbent.depth) / 2.0
+            && !self.is_waiting()
+        {
+            policy.ramp = Ramp::Fixed;
+        }
+        Proposal {
+            idea,
+            policy,
+            reason: self.queue_figures(),
+        }
+    }
+
+    /// Changes the size of an I/O, and keeps the bytes in flight while that leaves a queue.
+    fn combine(&self, idea: Move, factor: f64) -> Proposal {
+        let mut policy = self.incumbent;
+        policy.combine = ((f64::from(policy.combine) * factor) as u32)
+            .clamp(FEWEST_COMBINED, Policy::MAX_COMBINE);
+        let depth = f64::from(self.incumbent.depth);
+        let fewest = if self.regime.source == Source::Cached && !policy.hands_over() {
+            1.0
+        } else {
+            depth.min(8.0)
+        };
+        let policy = match policy == self.incumbent {
+            true => policy,
+            false => self.at_depth(policy, (depth / factor).max(fewest)),
+        };
+        Proposal {
+            idea,
+            policy,
+            reason: format!("{}, in runs that are longer", self.queue_figures()),
+        }
+    }
+
+    fn share(&self, idea: Move, share: f64) -> Proposal {
+        let mut policy = self.incumbent;
+        policy.async_share = share;
+        Proposal {
+            idea,
+            policy,
+            reason: self.queue_figures(),
+        }
+    }
+
+    fn workers(&self, idea: Move, workers: u32) -> Proposal {
+        let mut policy = self.incumbent;
+        policy.workers = Some(workers);
+        let reason = format!(
+            "{}, with {} cores to spare",
+            self.queue_figures(),
+            self.spare_cores()
+        );
+        Proposal {
+            idea,
+            policy,
+            reason,
+        }
+    }
+
+    fn other_ramp(&self) -> Proposal {
+        let mut policy = self.incumbent;
+        policy.ramp = if policy.ramp == Ramp::OnWait {
+            Ramp::Fixed
+        } else {
+            Ramp::OnWait
+        };
+        Proposal {
+            idea: Move::OtherRamp,
+            policy,
+            reason: self.queue_figures(),
+        }
+    }
+
+    fn other_place(&self) -> Proposal {
+        let mut policy = self.incumbent;
+        policy.complete = if policy.complete == Complete::Pool {
+            Complete::Caller
+        } else {
+            Complete::Pool
+        };
+        let reason = format!(
+            "{} threads consume, with {:.1} cores to spare",
+            self.load.consumers,
+            self.load.spare_cores.unwrap_or(0.0)
+        );
+        Proposal {
+            idea: Move::OtherPlace,
+            policy,
+            reason,
+        }
+    }
+}

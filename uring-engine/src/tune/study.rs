@@ -1,0 +1,362 @@
+//! The search for the best policy in one regime: what to try next, and when.
+
+use ringtune_model::profile::Evidence;
+use ringtune_model::{Complete, Policy, Regime, Trial};
+
+use super::costs::Costs;
+use super::load::Load;
+use super::pair::Slice;
+use super::propose::{Facts, Move, Proposal};
+use super::trial::{Test, Verdict};
+use super::{Config, MS};
+
+/// The time that trials may lose: this much at first and after each promotion, then 1% of all time.
+const GRANT_NS: f64 = 25e6;
+const INCOME: f64 = 0.01;
+const MOST_CREDIT_NS: f64 = 75e6;
+/// The rest after the first round. Each later one is three times as long, up to the longest.
+const FIRST_REST_NS: u64 = 500 * MS;
+const LONGEST_REST_NS: u64 = 60_000 * MS;
+/// The gain that a challenger must show, by round. It grows, so that a steady load settles.
+const MARGINS: [f64; 5] = [0.01, 0.02, 0.04, 0.07, 0.1];
+/// What a challenger must gain besides if it needs more threads, or may lose if it needs fewer.
+const THREAD_MARGIN: f64 = 0.02;
+/// A provisional policy has its trial from this time on, whatever the budget from the next, and
+/// is given up at the last if it was only predicted.
+const CONFIRM_NS: [u64; 3] = [1500 * MS, 6000 * MS, 10_000 * MS];
+/// A round ends here, even if challengers keep winning.
+const MOST_TRIALS: usize = 64;
+
+#[derive(Clone, Debug)]
+struct Contest {
+    challenger: Policy,
+    /// Absent when a provisional incumbent is being confirmed.
+    idea: Option<Move>,
+    reason: String,
+    test: Test,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Provisional {
+    since_ns: u64,
+    is_predicted: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Study {
+    regime: Regime,
+    pub(super) incumbent: Policy,
+    /// Why the incumbent became so.
+    pub(super) reason: String,
+    pub(super) evidence: Option<Evidence>,
+    pub(super) costs: Costs,
+    /// The time spent in this regime.
+    pub(super) clock_ns: u64,
+    credit_ns: f64,
+    contest: Option<Contest>,
+    provisional: Option<Provisional>,
+    round: u32,
+    rest_until_ns: u64,
+    /// The ideas and the policies that have lost in this round.
+    tried: Vec<Move>,
+    losers: Vec<Policy>,
+    /// The idea that won last, which is tried again first.
+    lead: Option<Move>,
+}
+
+impl Study {
+    pub(super) fn new(regime: Regime, incumbent: Policy, reason: String) -> Self {
+        Self {
+            regime,
+            incumbent,
+            reason,
+            evidence: None,
+            costs: Costs::default(),
+            clock_ns: 0,
+            credit_ns: GRANT_NS,
+            contest: None,
+            provisional: None,
+            round: 0,
+            rest_until_ns: 0,
+            tried: Vec::new(),
+            losers: Vec::new(),
+            lead: None,
+        }
+    }
+
+    fn facts<'a>(&'a self, config: &Config, load: &'a Load) -> Facts<'a> {
+        let incumbent = config.allow(&self.incumbent);
+        Facts {
+            incumbent,
+            regime: self.regime,
+            load,
+            costs: &self.costs,
+            block_bytes: config.block_bytes,
+        }
+    }
+
+    /// Adopts what the figures predict, until its trial.
+    pub(super) fn predict(&mut self, config: &Config, load: &Load) {
+        let Some(Proposal {
+            idea,
+            policy,
+            reason,
+        }) = self.facts(config, load).prediction()
+        else {
+            return;
+        };
+        self.tried.push(idea);
+        self.incumbent = config.allow(&policy);
+        self.reason = format!(
+            "the load is {}: {reason} (predicted, until its trial)",
+            self.regime
+        );
+        self.provisional = Some(Provisional {
+            since_ns: self.clock_ns,
+            is_predicted: true,
+        });
+    }
+
+    /// The regime has come back, so the incumbent has to prove itself again.
+    pub(super) fn recall(&mut self) {
+        self.provisional.get_or_insert(Provisional {
+            since_ns: self.clock_ns,
+            is_predicted: false,
+        });
+    }
+
+    /// Something has changed that the regime does not show, so the search starts over.
+    pub(super) fn reopen(&mut self) {
+        if self.contest.is_none() {
+            self.round = self.round.min(1);
+            self.rest_until_ns = self.rest_until_ns.min(self.clock_ns + FIRST_REST_NS);
+        }
+    }
+
+    pub(super) fn pass(&mut self, config: &Config, active_ns: u64) {
+        self.clock_ns = self.clock_ns.saturating_add(active_ns);
+        self.earn(active_ns as f64 * INCOME);
+        if self.has_waited(2)
+            && self
+                .provisional
+                .is_some_and(|provisional| provisional.is_predicted)
+        {
+            (self.provisional, self.contest) = (None, None);
+            self.install(
+                config.start,
+                "demand was too low for a trial to confirm the prediction within 10 s".into(),
+                None,
+            );
+        }
+    }
+
+    fn earn(&mut self, credit_ns: f64) {
+        self.credit_ns = (self.credit_ns + credit_ns).min(MOST_CREDIT_NS);
+    }
+
+    fn has_waited(&self, stage: usize) -> bool {
+        self.provisional
+            .is_some_and(|provisional| self.clock_ns - provisional.since_ns >= CONFIRM_NS[stage])
+    }
+
+    /// The challenger for the next pair, unless it is time to rest.
+    pub(super) fn challenger(&mut self, config: &Config, load: &Load) -> Option<Policy> {
+        let incumbent = config.allow(&self.incumbent);
+        // A key that was pinned meanwhile can leave the two the same.
+        self.contest
+            .take_if(|contest| config.allow(&contest.challenger) == incumbent);
+        self.provisional.take_if(|_| incumbent == config.start);
+        let over_bound = config.excess(load) > 1.0;
+        if over_bound {
+            self.reopen();
+        }
+        let overdue = self.has_waited(1);
+        self.contest
+            .take_if(|contest| overdue && contest.idea.is_some());
+        if self.credit_ns <= 0.0 && !overdue {
+            return None;
+        }
+        if self.contest.is_none() {
+            self.contest = self.next_contest(config, load, over_bound);
+        }
+        self.contest
+            .as_ref()
+            .map(|contest| config.allow(&contest.challenger))
+    }
+
+    fn next_contest(&mut self, config: &Config, load: &Load, over_bound: bool) -> Option<Contest> {
+        if self.has_waited(0) {
+            let reason = "the policy in force is provisional, and must beat the one that tuning started from".into();
+            return Some(Contest {
+                challenger: config.start,
+                idea: None,
+                reason,
+                test: Test::new(0.0),
+            });
+        }
+        if self.clock_ns < self.rest_until_ns {
+            return None;
+        }
+        let facts = self.facts(config, load);
+        let mut proposals = facts.proposals(self.round > 0);
+        proposals.sort_by_key(|proposal| Some(proposal.idea) != self.lead);
+        let retreats = if over_bound {
+            facts.retreats()
+        } else {
+            Vec::new()
+        };
+        let incumbent = facts.incumbent;
+        let is_new = |proposal: &Proposal| {
+            let policy = config.allow(&proposal.policy);
+            policy != incumbent
+                && !self.tried.contains(&proposal.idea)
+                && !self.losers.contains(&policy)
+        };
+        let next = retreats.into_iter().chain(proposals).find(is_new);
+        let Some(Proposal {
+            idea,
+            policy,
+            reason,
+        }) = next.filter(|_| self.losers.len() < MOST_TRIALS)
+        else {
+            self.end_round();
+            return None;
+        };
+        let challenger = config.allow(&policy);
+        let margin = match threads(&challenger) - threads(&incumbent) {
+            ..0 => -THREAD_MARGIN / 2.0,
+            more => {
+                MARGINS[(self.round as usize).min(MARGINS.len() - 1)]
+                    + THREAD_MARGIN * f64::from(more)
+            }
+        };
+        Some(Contest {
+            challenger,
+            idea: Some(idea),
+            reason,
+            test: Test::new(margin),
+        })
+    }
+
+    fn end_round(&mut self) {
+        let rest_ns = FIRST_REST_NS.saturating_mul(3_u64.saturating_pow(self.round));
+        self.rest_until_ns = self.clock_ns.saturating_add(rest_ns.min(LONGEST_REST_NS));
+        self.round = self.round.saturating_add(1);
+        self.tried.clear();
+        self.losers.clear();
+        self.lead = None;
+    }
+
+    /// Weighs a pair, and says whether it ended the trial.
+    pub(super) fn weigh(&mut self, config: &Config, [held, rival]: &[Slice; 2]) -> bool {
+        let is_current = |contest: &&mut Contest| config.allow(&contest.challenger) == rival.policy;
+        let Some(contest) = self
+            .contest
+            .as_mut()
+            .filter(is_current)
+            .filter(|_| config.allow(&self.incumbent) == held.policy)
+        else {
+            return false;
+        };
+        let speed = (rival.load.rate() + 1.0) / (held.load.rate() + 1.0);
+        // Past a bound, the better policy is the one that passes it by less.
+        let excess = [held, rival].map(|slice| config.excess(&slice.load));
+        let bounded = excess != [1.0; 2];
+        let verdict = contest.test.add(if bounded {
+            excess[0] / excess[1]
+        } else {
+            speed
+        });
+        let is_too_early =
+            contest.idea.is_none() && contest.test.ratio().is_some_and(|ratio| ratio.pairs < 2);
+        self.earn(
+            rival.spent_ns as f64
+                * if excess[0] > excess[1] {
+                    0.0
+                } else {
+                    speed.min(1.5) - 1.0
+                },
+        );
+        self.costs.learn(&held.load);
+        self.costs.learn(&rival.load);
+        let Some(verdict) = verdict.filter(|_| !is_too_early) else {
+            return false;
+        };
+        if let Some(contest) = self.contest.take() {
+            self.conclude(contest, verdict, [held, rival], excess[0] > 1.0);
+        }
+        true
+    }
+
+    fn conclude(
+        &mut self,
+        contest: Contest,
+        verdict: Verdict,
+        [held, rival]: [&Slice; 2],
+        bounded: bool,
+    ) {
+        let (Some(gain), Some(lead)) = (contest.test.ratio(), contest.test.inverse()) else {
+            return;
+        };
+        // A ratio of excesses is no gain in throughput, and must not be saved as one.
+        let evidence = |loser: &Slice, gain, winner: &Slice| {
+            (!bounded).then(|| Evidence::new(loser.policy, gain, winner.load.rate()))
+        };
+        let Some(idea) = contest.idea else {
+            self.provisional = None;
+            if lead.median > 1.0 {
+                self.evidence = evidence(rival, lead, held).or(self.evidence);
+            } else {
+                let reason = format!(
+                    "the provisional policy was not confirmed: it ran at {lead} over {} pairs",
+                    lead.pairs
+                );
+                self.install(rival.policy, reason, None);
+            }
+            return;
+        };
+        self.tried.push(idea);
+        if verdict == Verdict::Rejected {
+            self.losers.push(rival.policy);
+            return;
+        }
+        let result = match (bounded, gain.median >= 1.01) {
+            (true, _) => format!("it came {gain} nearer to the bound"),
+            (false, true) => format!("it ran {gain} as fast"),
+            (false, false) => format!("it needs fewer threads, and ran {gain} as fast"),
+        };
+        self.install(
+            rival.policy,
+            format!(
+                "{}; in {} pairs of slices {result}",
+                contest.reason, gain.pairs
+            ),
+            evidence(held, gain, rival),
+        );
+        self.losers.push(held.policy);
+        self.tried.retain(|idea| !idea.is_step());
+        self.lead = Some(idea);
+        self.earn(GRANT_NS);
+    }
+
+    fn install(&mut self, policy: Policy, reason: String, evidence: Option<Evidence>) {
+        (self.incumbent, self.reason, self.evidence) = (policy, reason, evidence);
+    }
+
+    pub(super) fn trial(&self, config: &Config) -> Option<Trial> {
+        let contest = self.contest.as_ref()?;
+        let ratio = contest.test.ratio();
+        let mut trial = Trial::default();
+        trial.challenger = config.allow(&contest.challenger);
+        trial.reason.clone_from(&contest.reason);
+        trial.pairs = ratio.map_or(0, |ratio| ratio.pairs as u32);
+        trial.ratio = ratio.map(|ratio| ratio.median);
+        trial.evidence = contest.test.progress();
+        Some(trial)
+    }
+}
+
+/// How many kinds of thread a policy needs besides the consumer.
+fn threads(policy: &Policy) -> i32 {
+    i32::from(policy.hands_over()) + i32::from(policy.complete == Complete::Pool)
+}

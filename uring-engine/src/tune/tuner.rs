@@ -1,0 +1,354 @@
+//! The tuner's state machine: which policy runs now, and what an observation leads to.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use ringtune_model::profile::Entry;
+use ringtune_model::{
+    Activity, Change, Direction, Key, Observation, Policy, PolicyError, Regime, Source, TunerStatus,
+};
+
+use super::pair::{Pair, Slice};
+use super::study::Study;
+use super::watch::{Sight, Watch};
+use super::{Config, MS, Memory, costs};
+
+/// The time between observations: of a load that is new, steady, or not being tuned.
+const WATCHING_NS: u64 = 3 * MS;
+const HOLDING_NS: u64 = 20 * MS;
+const RESTING_NS: u64 = 100 * MS;
+const GAUGE_NS: u64 = 2 * MS;
+const KEPT_CHANGES: usize = 256;
+
+#[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "a tuner holds one, in place")]
+enum Phase {
+    Holding,
+    /// Timing lone I/Os. Behind a queue, every device looks slow.
+    Gauging(Slice),
+    Trying(Pair),
+}
+
+/// Finds the best policy for a load that it knows only by its observations.
+///
+/// Apply [`policy`](Self::policy) for about [`patience`](Self::patience), pass what happened to
+/// [`observe`](Self::observe), and repeat.
+#[derive(Debug)]
+pub struct Tuner {
+    config: Config,
+    /// The keys that were movable before any was pinned by hand.
+    tunable: ringtune_model::KeySet,
+    memory: Memory,
+    lots: fastrand::Rng,
+    watch: Watch,
+    /// The regime whose study is followed.
+    regime: Option<Regime>,
+    phase: Phase,
+    incumbent: Policy,
+    frozen: bool,
+    clock_ns: u64,
+    /// The time since the last I/O.
+    idle_ns: u64,
+    trials: u64,
+    change_count: u64,
+    changes: VecDeque<Change>,
+}
+
+impl Tuner {
+    /// A tuner that knows what `memory` holds, and adds to it.
+    pub fn new(config: Config, memory: Memory) -> Self {
+        Self {
+            tunable: config.movable,
+            memory,
+            lots: fastrand::Rng::with_seed(config.seed),
+            watch: Watch::default(),
+            regime: None,
+            phase: Phase::Holding,
+            incumbent: config.start,
+            frozen: false,
+            clock_ns: 0,
+            idle_ns: 0,
+            trials: 0,
+            change_count: 0,
+            changes: VecDeque::new(),
+            config,
+        }
+    }
+
+    /// The policy to apply until the next observation.
+    pub fn policy(&self) -> Policy {
+        self.slice().map_or(self.incumbent, |slice| slice.policy)
+    }
+
+    /// How long to wait before the next observation.
+    pub fn patience(&self) -> Duration {
+        let holding_ns = match self.regime {
+            None => WATCHING_NS,
+            Some(_) if !self.watch.is_current() => WATCHING_NS,
+            Some(_) if self.frozen || !self.config.explore && self.memory.studies().len() < 2 => {
+                RESTING_NS
+            }
+            Some(_) => HOLDING_NS,
+        };
+        let busy_ns = self.slice().map_or(holding_ns, Slice::patience_ns);
+        Duration::from_nanos(busy_ns.max((self.idle_ns / 8).min(RESTING_NS)))
+    }
+
+    fn slice(&self) -> Option<&Slice> {
+        match &self.phase {
+            Phase::Holding => None,
+            Phase::Gauging(slice) => Some(slice),
+            Phase::Trying(pair) => Some(&pair.running),
+        }
+    }
+
+    fn explores(&self) -> bool {
+        self.config.explore && !self.frozen && self.config.movable.iter().next().is_some()
+    }
+
+    fn study<T>(&self, act: impl FnOnce(&mut Study, &Config) -> T) -> Option<T> {
+        Some(act(
+            self.memory.studies().get_mut(&self.regime?)?,
+            &self.config,
+        ))
+    }
+
+    /// Takes in what happened since the last observation.
+    pub fn observe(&mut self, seen: &Observation) {
+        self.clock_ns = self.clock_ns.saturating_add(seen.elapsed_ns);
+        self.idle_ns = if seen.ios > 0 {
+            0
+        } else {
+            self.idle_ns.saturating_add(seen.elapsed_ns)
+        };
+        let last = self.policy();
+        if !self.frozen && seen.ios > 0 {
+            self.study(|study, config| study.pass(config, seen.active_ns));
+        }
+        let is_usual = last == self.incumbent && !self.slice().is_some_and(Slice::is_settling);
+        // A stream that is open and reads nothing is idle, not slow.
+        let sight = if is_usual && self.idle_ns < RESTING_NS {
+            self.watch.see(seen)
+        } else {
+            None
+        };
+        if self.frozen {
+            return;
+        }
+        self.advance(seen);
+        match sight {
+            Some(Sight::Changed) => self.phase = Phase::Holding,
+            Some(Sight::Shifted) => drop(self.study(|study, _| study.reopen())),
+            _ => {}
+        }
+        if matches!(self.phase, Phase::Holding) {
+            self.plan(&last);
+        }
+    }
+
+    /// Moves the gauge or the pair on, and goes back to holding when it is over.
+    fn advance(&mut self, seen: &Observation) {
+        match &mut self.phase {
+            Phase::Holding => return,
+            Phase::Gauging(slice) => {
+                slice.see(seen);
+                if slice.is_done() && slice.load.ios >= 3 {
+                    let load = slice.load;
+                    self.watch
+                        .gauged(load.per_io(load.wait_ns.unwrap_or(load.active_ns)));
+                    self.phase = Phase::Holding;
+                }
+            }
+            Phase::Trying(pair) => {
+                if let Some(slices) = pair.see(seen) {
+                    self.phase = Phase::Holding;
+                    let has_io = slices.iter().any(|slice| slice.load.ios > 0);
+                    let ended = has_io
+                        && self.study(|study, config| study.weigh(config, &slices)) == Some(true);
+                    self.trials += u64::from(ended);
+                }
+            }
+        }
+        if self.slice().is_some_and(Slice::is_stale) {
+            self.phase = Phase::Holding;
+        }
+    }
+
+    /// Follows the regime and its study, and starts a gauge or a pair if one is due.
+    fn plan(&mut self, last: &Policy) {
+        let (Some(regime), load) = (self.watch.regime(), self.watch.load) else {
+            return;
+        };
+        let in_demand = self.explores()
+            && self.idle_ns == 0
+            && (!load.is_paced() || self.config.excess(&load) > 1.0);
+        let can_gauge = self.config.movable.contains(Key::Depth) && regime.source != Source::Cached;
+        if in_demand && can_gauge && self.watch.lone_io_ns.is_none() {
+            let mut lone = self.incumbent;
+            (
+                lone.depth,
+                lone.combine,
+                lone.async_blocks,
+                lone.async_depth,
+            ) = (1, 1, None, None);
+            self.phase =
+                Phase::Gauging(Slice::new(self.config.allow(&lone), GAUGE_NS, Some(&load)));
+            return;
+        }
+        if self.regime != Some(regime) {
+            self.enter(regime, in_demand);
+        }
+        let news = self.study(|study, config| {
+            let policy = config.allow(&study.incumbent);
+            (policy != self.incumbent).then(|| (policy, study.reason.clone()))
+        });
+        if let Some((policy, reason)) = news.flatten() {
+            self.adopt(policy, reason);
+        }
+        // The figures of the last incumbent would mislead a proposal.
+        if in_demand
+            && self.watch.is_current()
+            && let Some(challenger) = self
+                .study(|study, config| study.challenger(config, &load))
+                .flatten()
+        {
+            let shortest_ns = self
+                .config
+                .slice
+                .as_nanos()
+                .clamp(MS.into(), u64::MAX.into()) as u64;
+            self.phase = Phase::Trying(Pair::new(
+                [self.incumbent, challenger],
+                self.lots.bool(),
+                shortest_ns,
+                last,
+                &load,
+            ));
+        }
+    }
+
+    /// Takes up the study of `regime`, or opens one.
+    fn enter(&mut self, regime: Regime, in_demand: bool) {
+        let (config, load, memory) = (&self.config, &self.watch.load, self.memory.clone());
+        let mut studies = memory.studies();
+        self.regime = Some(regime);
+        if !config.explore {
+            self.regime = studies
+                .keys()
+                .copied()
+                .min_by_key(|known| known.distance(&regime))
+                .or(self.regime);
+        }
+        if let Some((known, study)) = self
+            .regime
+            .and_then(|known| Some((known, studies.get_mut(&known)?)))
+        {
+            if config.explore {
+                study.recall();
+            }
+            let reason = format!(
+                "the load is {regime}, at {}, and this policy is remembered for {known}",
+                ringtune_model::units::rate(load.rate())
+            );
+            return self.adopt(config.allow(&study.incumbent), reason);
+        }
+        if config.explore {
+            let mut study = Study::new(
+                regime,
+                config.start,
+                format!("the load is {regime}, for which no better policy is known yet"),
+            );
+            study.costs.learn(load);
+            costs::lower(&mut study.costs.device_ns, self.watch.lone_io_ns);
+            if in_demand && config.predict && !config.has_bounds() {
+                study.predict(config, load);
+            }
+            studies.insert(regime, study);
+        }
+    }
+
+    fn adopt(&mut self, policy: Policy, reason: String) {
+        if policy == self.incumbent {
+            return;
+        }
+        if self.changes.len() == KEPT_CHANGES {
+            self.changes.pop_front();
+        }
+        self.changes
+            .push_back(Change::new(self.clock_ns, self.incumbent, policy, reason));
+        self.change_count += 1;
+        self.incumbent = policy;
+        self.watch.forget_rate();
+    }
+
+    /// Holds the incumbent whatever happens, or goes on tuning.
+    pub fn freeze(&mut self, frozen: bool) {
+        (self.frozen, self.phase) = (frozen, Phase::Holding);
+    }
+
+    /// Sets `key` by hand, and keeps it so until it is released.
+    pub fn pin(&mut self, key: Key, value: &str) -> Result<(), PolicyError> {
+        let mut policy = self.incumbent;
+        policy.set(key, value)?;
+        self.config.start.set(key, value)?;
+        self.config.movable = self.config.movable.without(key);
+        self.phase = Phase::Holding;
+        self.adopt(policy, "it was set by hand".into());
+        Ok(())
+    }
+
+    /// Lets a key that was pinned by hand move again.
+    pub fn release(&mut self, key: Key) {
+        let movable = self.config.movable;
+        self.config.movable = self
+            .tunable
+            .iter()
+            .filter(|each| *each == key || movable.contains(*each))
+            .collect();
+    }
+
+    /// What it is doing, and what it has done.
+    pub fn status(&self) -> TunerStatus {
+        let mut status = TunerStatus::new(self.incumbent);
+        status.trial = self
+            .study(|study, config| study.trial(config))
+            .flatten()
+            .filter(|_| self.explores());
+        status.activity = match self.phase {
+            _ if !self.explores() => Activity::Frozen,
+            _ if self.idle_ns >= RESTING_NS => Activity::Idle,
+            Phase::Trying(_) => Activity::Trying,
+            Phase::Holding if self.watch.load.is_paced() => Activity::Paced,
+            Phase::Holding if self.regime.is_some() => Activity::Settled,
+            _ => Activity::Watching,
+        };
+        status.regime = self.watch.regime();
+        status.pinned = Key::ALL
+            .iter()
+            .copied()
+            .filter(|key| !self.config.movable.contains(*key))
+            .collect();
+        (status.trials, status.change_count) = (self.trials, self.change_count);
+        status.changes = self.changes.iter().cloned().collect();
+        status
+    }
+
+    /// What it knows, as the entries of a profile for `direction`.
+    pub fn entries(&self, direction: Direction) -> Vec<Entry> {
+        let mut entries = self.memory.entries(direction);
+        for entry in &mut entries {
+            let policy = self.config.allow(&entry.policy);
+            // Evidence holds for the policy that was measured, not for one with other pins.
+            entry.evidence.take_if(|_| policy != entry.policy);
+            entry.policy = policy;
+        }
+        if entries.is_empty() {
+            entries.extend(
+                self.watch
+                    .best_guess()
+                    .map(|regime| Entry::new(direction, regime, self.incumbent)),
+            );
+        }
+        entries
+    }
+}
