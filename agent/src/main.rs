@@ -3,6 +3,7 @@
 mod launch;
 mod live;
 mod observe;
+mod pilot;
 mod postgres;
 mod read;
 mod steer;

@@ -1,0 +1,144 @@
+//! The part of a report that tells of the policy, the stream, the tuner and the kernel.
+
+use std::fmt;
+
+use ringtune_model::kernel::Snapshot;
+use ringtune_model::stream::{Report, Stats};
+use ringtune_model::{Direction, Policy, TunerStatus, units};
+use serde::Serialize;
+
+use crate::observe;
+
+/// The text report lists this many of the latest changes.
+const LISTED_CHANGES: usize = 12;
+
+#[derive(Serialize)]
+pub struct Outcome {
+    #[serde(flatten)]
+    first: Option<Lane>,
+    /// The second direction, when there are two.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    write: Option<Lane>,
+    kernel: Option<Snapshot>,
+    /// Why `kernel` is absent.
+    unprobed: Option<String>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Lane {
+    #[serde(skip)]
+    direction: Direction,
+    #[serde(skip)]
+    stats: Stats,
+    policy: Policy,
+    stream: Report,
+    tuner: TunerStatus,
+}
+
+impl Outcome {
+    pub(super) fn new(
+        lanes: Vec<(Direction, TunerStatus, Stats)>,
+        kernel: Result<Snapshot, String>,
+        warnings: Vec<String>,
+    ) -> Self {
+        let lane = |(direction, tuner, stats): (Direction, TunerStatus, Stats)| Lane {
+            direction,
+            policy: tuner.incumbent,
+            stream: stats.report(),
+            stats,
+            tuner,
+        };
+        let mut lanes = lanes.into_iter().map(lane);
+        let unprobed = kernel.as_ref().err().cloned();
+        Self {
+            first: lanes.next(),
+            write: lanes.next(),
+            kernel: kernel.ok(),
+            unprobed,
+            warnings,
+        }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for lane in self.first.iter().chain(&self.write) {
+            if self.write.is_some() {
+                writeln!(f, "{}s", lane.direction)?;
+            }
+            lane.fmt(f)?;
+        }
+        match (&self.kernel, &self.unprobed) {
+            (Some(kernel), _) => writeln!(f, "{}", observe::summary(kernel).trim_end()),
+            (None, why) => writeln!(
+                f,
+                "kernel    unprobed: {}",
+                why.as_deref().unwrap_or_default()
+            ),
+        }
+    }
+}
+
+impl fmt::Display for Lane {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            policy,
+            stats,
+            tuner,
+            ..
+        } = self;
+        let counters = &stats.counters;
+        writeln!(f, "policy    {policy}")?;
+        writeln!(
+            f,
+            "stream    {} I/Os, {} handed over, {} hits, {} waits",
+            counters.ios, counters.handed_over, counters.hits, counters.waits
+        )?;
+        let means = [
+            ("blocks an I/O", stats.avg_io_blocks()),
+            ("I/Os in flight", stats.avg_ios_in_flight()),
+            ("blocks of look-ahead", stats.avg_distance()),
+            ("entries ahead", stats.entries_ahead.mean()),
+        ];
+        let means: Vec<_> = means
+            .iter()
+            .filter_map(|(what, mean)| Some(format!("{:.1} {what}", (*mean)?)))
+            .collect();
+        if !means.is_empty() {
+            writeln!(f, "          on average {}", means.join(", "))?;
+        }
+        let events = [
+            ("stalls", counters.stalls),
+            ("skipped", counters.skipped),
+            ("resets", counters.resets),
+            ("pauses", counters.pauses),
+            ("ungets", counters.ungets),
+            ("forwarded", counters.forwarded),
+        ];
+        writeln!(
+            f,
+            "          {}",
+            events
+                .map(|(what, count)| format!("{count} {what}"))
+                .join(", ")
+        )?;
+        if tuner.trials + tuner.change_count > 0 {
+            writeln!(
+                f,
+                "tuner     {} changes after {} trials",
+                tuner.change_count, tuner.trials
+            )?;
+        }
+        for change in &tuner.changes[tuner.changes.len().saturating_sub(LISTED_CHANGES)..] {
+            writeln!(
+                f,
+                "{:>9} {}",
+                units::time(change.at_ns as f64),
+                change.from.describe_change(&change.to)
+            )?;
+            writeln!(f, "          because {}", change.reason)?;
+        }
+        Ok(())
+    }
+}
