@@ -2,7 +2,7 @@
 
 use std::{io, path::PathBuf};
 
-use ringtune_model::text;
+use ringtune_model::{text, units};
 
 use crate::VerifyError;
 
@@ -109,5 +109,58 @@ pub enum Error {
         block: u64,
         /// The size of the pool, in blocks.
         slots: usize,
+    },
+    /// A file could not be created.
+    #[error("cannot create {}: {error}", text::path(path))]
+    #[non_exhaustive]
+    Create {
+        /// The file.
+        path: PathBuf,
+        /// The kernel's answer.
+        error: io::Error,
+    },
+    /// Room could not be set aside for a file.
+    #[error("cannot reserve {} for {}: {error}", units::size(*bytes as f64), text::path(path))]
+    #[non_exhaustive]
+    Reserve {
+        /// The file.
+        path: PathBuf,
+        /// The room that was asked for.
+        bytes: u64,
+        /// The kernel's answer.
+        error: io::Error,
+    },
+    /// The kernel could not write a block.
+    #[error("cannot write block {block} of {}: {error}", text::path(path))]
+    #[non_exhaustive]
+    Write {
+        /// The file.
+        path: PathBuf,
+        /// The block's number.
+        block: u64,
+        /// The kernel's answer.
+        error: io::Error,
+    },
+    /// A file could not be made durable.
+    #[error(
+        "cannot sync {}: {error}. What was written since its last sync may be lost, \
+         and no later sync can vouch for it",
+        text::path(path)
+    )]
+    #[non_exhaustive]
+    Sync {
+        /// The file.
+        path: PathBuf,
+        /// The kernel's answer.
+        error: io::Error,
+    },
+    /// A file could not be removed.
+    #[error("cannot remove {}: {error}", text::path(path))]
+    #[non_exhaustive]
+    Remove {
+        /// The file.
+        path: PathBuf,
+        /// The kernel's answer.
+        error: io::Error,
     },
 }

@@ -48,8 +48,8 @@ where
 #[derive(Clone, Default)]
 #[must_use]
 pub struct FileOptions {
-    direct: bool,
-    verifier: Option<Arc<dyn Verify>>,
+    pub(crate) direct: bool,
+    pub(crate) verifier: Option<Arc<dyn Verify>>,
 }
 
 impl FileOptions {

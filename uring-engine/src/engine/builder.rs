@@ -107,7 +107,7 @@ impl Builder {
     }
 }
 
-fn check_sizes(block_size: usize, pool_bytes: usize) -> Result<(), Error> {
+pub(crate) fn check_sizes(block_size: usize, pool_bytes: usize) -> Result<(), Error> {
     if !block_size.is_power_of_two() || !BLOCK_SIZES.contains(&block_size) {
         return Err(Error::Invalid(format!(
             "a block cannot be {block_size} bytes; give a power of two from 512 bytes to 1 MiB"

@@ -16,6 +16,7 @@ use std::{
 
 pub use builder::Builder;
 pub(crate) use {
+    builder::check_sizes,
     core::{Core, Wanted},
     pins::{Failure, Status},
 };
