@@ -1,0 +1,142 @@
+//! `ringtune demo`: scratch data, read in phases that call for different policies.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use ringtune_model::{text, units};
+use rustix::fs::{Mode, OFlags};
+
+use super::load::Load;
+use super::plan::{Phase, Plan, Setup};
+use super::session::Session;
+use crate::live::{self, Live};
+use crate::pilot::PolicyArgs;
+
+/// Each phase's name, and its load as `run --phase` takes it.
+const PHASES: [(&str, &str); 5] = [
+    ("cached, sequential", "workload=seq,work=4"),
+    ("cold, random", "workload=random,direct"),
+    ("cached, random 32 KiB", "workload=random,read-size=32KiB"),
+    ("cold, sequential", "workload=seq,evict"),
+    ("cached, random 8 KiB", "workload=random"),
+];
+const LONGEST_PHASE: Duration = Duration::from_secs(6);
+const USUAL_BYTES: u64 = 512 << 20;
+const CHUNK_BYTES: u64 = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to put the scratch data; choose a folder on the disk that you care about
+    #[arg(long, default_value = "/var/tmp")]
+    dir: PathBuf,
+    /// Stop after this long
+    #[arg(long, value_name = "T", value_parser = units::parse_duration, default_value = "60s")]
+    duration: Duration,
+    /// How much scratch data to make [default: 512MiB, or half of the free space if that is less]
+    #[arg(long, value_parser = units::parse_size)]
+    size: Option<u64>,
+    #[command(flatten)]
+    policy: PolicyArgs,
+    #[command(flatten)]
+    output: live::Output,
+}
+
+impl Args {
+    pub fn run(self) -> Result<ExitCode> {
+        let policy = self.policy.plan()?;
+        let live = self.output.open()?;
+        let folder = text::path(&self.dir);
+        let files = self.scratch_files(&live).with_context(|| {
+            format!("cannot make scratch data in {folder} (--dir chooses another folder)")
+        })?;
+        let Some([cached, cold]) = &files else {
+            return Ok(ExitCode::SUCCESS);
+        };
+
+        let setup = Setup::default();
+        let duration = Some(LONGEST_PHASE.min(self.duration / PHASES.len() as u32));
+        let mut phases = Vec::new();
+        for (name, changes) in PHASES {
+            let (mut load, _) = Load {
+                work: 1,
+                duration,
+                ..Load::default()
+            }
+            .changed_by(changes)?;
+            let file = if load.direct || load.evict {
+                cold
+            } else {
+                cached
+            };
+            let path = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+            if load.direct && rustix::fs::open(&path, OFlags::DIRECT, Mode::empty()).is_err() {
+                live::note("This filesystem has no direct I/O, so every cold phase evicts instead");
+                (load.direct, load.evict) = (false, true);
+            }
+            let name = format!("{name}{}", if load.direct { ", direct" } else { "" });
+            phases.push(Phase {
+                name,
+                ..Phase::new(&setup, &[path], load)?
+            });
+        }
+        let plan = Plan {
+            setup,
+            phases,
+            repeat_for: Some(self.duration),
+        };
+        Session {
+            title: format!("demo in {folder}"),
+            plan,
+            policy,
+            timeline: None,
+        }
+        .run(live)
+    }
+
+    /// Two files without names, which the kernel removes however the process ends.
+    /// `None` if a signal came first.
+    fn scratch_files(&self, live: &Live) -> Result<Option<[File; 2]>> {
+        let disk = rustix::fs::statvfs(&self.dir).map_err(io::Error::from)?;
+        let free = disk.f_bavail * disk.f_frsize;
+        let bytes = self
+            .size
+            .unwrap_or(USUAL_BYTES.min(free / 2))
+            .max(2 * CHUNK_BYTES);
+        let [size, room] = [bytes, free].map(|bytes| units::size(bytes as f64));
+        ensure!(
+            bytes <= free / 2,
+            "{size} is over half of the {room} free; lower --size"
+        );
+        let mut files = [
+            tempfile::tempfile_in(&self.dir)?,
+            tempfile::tempfile_in(&self.dir)?,
+        ];
+        live::note(&format!(
+            "Making {size} of scratch data in {}",
+            text::path(&self.dir)
+        ));
+
+        let mut chunk = vec![0; CHUNK_BYTES as usize];
+        let mut random = fastrand::Rng::with_seed(0);
+        random.fill(&mut chunk);
+        for file in &mut files {
+            for _ in 0..(bytes / 2).div_ceil(CHUNK_BYTES) {
+                if live.interrupted() {
+                    return Ok(None);
+                }
+                // No two pages are alike, so a filesystem can neither compress nor share them.
+                chunk
+                    .chunks_mut(4096)
+                    .for_each(|page| random.fill(&mut page[..8]));
+                file.write_all(&chunk)?;
+            }
+            file.sync_data()?;
+        }
+        Ok(Some(files))
+    }
+}

@@ -1,0 +1,122 @@
+//! The files and block devices of a phase, laid end to end as one row of blocks.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Seek, SeekFrom};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use ringtune_model::text;
+use rustix::fs::{Advice, fadvise, fdatasync, statfs};
+use rustix::io::Errno;
+
+const MAX_FILES: usize = 100_000;
+
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub paths: Vec<PathBuf>,
+    /// The number of each file's first block, and then the count of all blocks.
+    edges: Vec<u64>,
+}
+
+impl Input {
+    /// Checks that each path can be read, and takes its size.
+    pub fn inspect(paths: &[PathBuf], block_bytes: u64) -> Result<Self> {
+        ensure!(
+            paths.len() <= MAX_FILES,
+            "more than {MAX_FILES} paths; read them in several runs"
+        );
+        let mut edges = vec![0];
+        let mut blocks = 0;
+        for path in paths {
+            let bytes = size(path).with_context(|| format!("cannot read {}", text::path(path)))?;
+            blocks += bytes.div_ceil(block_bytes);
+            edges.push(blocks);
+        }
+        Ok(Self {
+            paths: paths.to_vec(),
+            edges,
+        })
+    }
+
+    pub fn blocks(&self) -> u64 {
+        self.edges[self.paths.len()]
+    }
+
+    /// The index of the file that holds `block`, and the block's number in that file.
+    #[inline]
+    pub fn locate(&self, block: u64) -> (usize, u64) {
+        let file = self.edges[1..self.paths.len()].partition_point(|&edge| edge <= block);
+        (file, block - self.edges[file])
+    }
+
+    /// Drops these files' pages from the page cache. Only clean pages can go, so a first eviction
+    /// should `flush` the dirty ones.
+    pub fn evict(&self, flush: bool) -> Result<()> {
+        let evict = |path| {
+            let file = open(path)?;
+            match flush.then(|| fdatasync(&file)) {
+                // These two mean a filesystem that has nothing to write back.
+                None | Some(Ok(()) | Err(Errno::INVAL | Errno::ROFS)) => {}
+                Some(Err(error)) => return Err(error.into()),
+            }
+            io::Result::Ok(fadvise(&file, 0, None, Advice::DontNeed)?)
+        };
+        self.paths.iter().try_for_each(|path| {
+            evict(path).with_context(|| format!("cannot evict {}", text::path(path)))
+        })
+    }
+
+    /// Whether a file lives in memory, from where nothing can evict it.
+    pub fn is_in_memory(&self) -> bool {
+        let on_tmpfs = |path| statfs(path).is_ok_and(|found| found.f_type == libc::TMPFS_MAGIC);
+        self.paths
+            .iter()
+            .any(|path| path.is_file() && on_tmpfs(path))
+    }
+}
+
+/// Never waits, even if the path has become a FIFO since it was inspected.
+fn open(path: &Path) -> io::Result<File> {
+    OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)
+}
+
+fn size(path: &Path) -> Result<u64> {
+    let kind = fs::metadata(path)?.file_type();
+    if kind.is_dir() {
+        bail!("it is a folder; name the files in it");
+    } else if !kind.is_file() && !kind.is_block_device() {
+        let what = match kind {
+            _ if kind.is_fifo() => "FIFO",
+            _ if kind.is_socket() => "socket",
+            _ => "character device",
+        };
+        bail!("it is a {what}, which has no blocks; name a regular file or a block device");
+    }
+    Ok(open(path)?.seek(SeekFrom::End(0))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_run_on_across_short_and_empty_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let paths: Vec<_> = (0..5)
+            .map(|name| folder.path().join(name.to_string()))
+            .collect();
+        for (path, bytes) in paths.iter().zip([0, 11, 0, 10, 0]) {
+            fs::write(path, vec![0; bytes]).unwrap();
+        }
+        let input = Input::inspect(&paths, 10).unwrap();
+        assert_eq!(input.blocks(), 3);
+        assert_eq!(
+            [0, 1, 2].map(|block| input.locate(block)),
+            [(1, 0), (1, 1), (3, 0)]
+        );
+    }
+}
