@@ -1,0 +1,128 @@
+// Reads the policy's memory, and believes nothing in it that does not check out.
+
+#include "board.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define MAGIC 0x313064726f627472ull // "rtbord01"; another layout takes another magic
+#define SLOTS 4096u
+#define SLOTS_SEARCHED 4u
+#define RETRY_NS 1000000000ull
+// Under 2 s by more than the coarse clock's tick.
+#define HEARTBEAT_LIFE_NS 1900000000ull
+
+struct slot {
+    _Atomic uint64_t owner; // a process's key, above a 32-bit seal over the key and the rule
+    _Atomic uint64_t rule;
+};
+
+struct board {
+    _Atomic uint64_t magic;
+    _Atomic uint64_t heartbeat_ns;
+    struct slot anyone; // for a process with no slot of its own; its key is 0
+    struct slot slots[SLOTS];
+};
+
+static char path[PATH_MAX];
+static const struct board *_Atomic board;
+static _Atomic uint64_t retry_at_ns;
+// The pid, under some bits of its namespace's number, so that containers can share a board.
+static uint32_t key;
+
+static uint64_t now_ns(void) {
+    struct timespec now = {0};
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return (uint64_t)now.tv_sec * 1000000000ull + (uint64_t)now.tv_nsec;
+}
+
+static void remember_key(void) {
+    int saved_errno = errno;
+    struct stat namespace = {0};
+    stat("/proc/self/ns/pid", &namespace);
+    key = (uint32_t)getpid() | (uint32_t) namespace.st_ino << 22;
+    errno = saved_errno;
+}
+
+// Whoever can write to the file can shorten it, and so crash us.
+static bool trustworthy(const struct stat *file) {
+    return S_ISREG(file->st_mode) && file->st_size >= (off_t)sizeof(struct board) &&
+           (file->st_uid == 0 || file->st_uid == geteuid()) &&
+           !(file->st_mode & (S_IWGRP | S_IWOTH));
+}
+
+static void map(void) {
+    int saved_errno = errno;
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    if (fd >= 0) {
+        struct stat file;
+        if (fstat(fd, &file) == 0 && trustworthy(&file)) {
+            void *memory = mmap(NULL, sizeof(struct board), PROT_READ, MAP_SHARED, fd, 0);
+            if (memory != MAP_FAILED)
+                board = memory;
+        }
+        close(fd);
+    }
+    errno = saved_errno;
+}
+
+// The agent may start after the program does. One thread looks for it, once a second.
+static void map_later(void) {
+    uint64_t now = now_ns();
+    uint64_t due = retry_at_ns;
+    if (now >= due && atomic_compare_exchange_strong(&retry_at_ns, &due, now + RETRY_NS))
+        map();
+}
+
+void board_open(void) {
+    // Copied, because servers overwrite their environment to set their process title.
+    const char *named = secure_getenv("RINGTUNE_POLICY");
+    if (!named || strlen(named) >= sizeof path || pthread_atfork(NULL, NULL, remember_key) != 0)
+        return;
+    strcpy(path, named);
+    remember_key();
+    map();
+}
+
+static uint32_t seal(uint32_t owner, uint64_t rule) {
+    uint64_t mixed = (rule ^ MAGIC) * 0x9e3779b97f4a7c15ull;
+    return (uint32_t)(((mixed ^ (mixed >> 32) ^ owner) * 0x9e3779b97f4a7c15ull) >> 32);
+}
+
+// A slot caught halfway through a change fails its seal, as rubbish does. The agent asks for stock
+// behaviour with a share that is out of range.
+static bool unseal(const struct slot *slot, uint32_t owner, struct rule *rule) {
+    uint64_t word = slot->rule;
+    *rule = (struct rule){(uint16_t)word, (uint16_t)(word >> 16), (uint16_t)(word >> 32),
+                          (uint16_t)(word >> 48)};
+    return slot->owner == ((uint64_t)owner << 32 | seal(owner, word)) &&
+           rule->async_share <= WHOLE_SHARE;
+}
+
+bool board_rule(struct rule *rule) {
+    const struct board *memory = board;
+    if (!memory) {
+        if (path[0])
+            map_later();
+        return false;
+    }
+    // Read before the clock, so that only rubbish lies in the future and wraps round.
+    uint64_t heartbeat_ns = memory->heartbeat_ns;
+    if (memory->magic != MAGIC || now_ns() - heartbeat_ns > HEARTBEAT_LIFE_NS)
+        return false;
+    for (uint32_t step = 0; step < SLOTS_SEARCHED; step++) {
+        const struct slot *slot = &memory->slots[(key + step) % SLOTS];
+        if (slot->owner >> 32 == key)
+            return unseal(slot, key, rule);
+    }
+    return unseal(&memory->anyone, 0, rule);
+}
