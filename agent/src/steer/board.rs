@@ -1,0 +1,168 @@
+//! The policy's memory: a file that the agent writes and every steered process maps read-only.
+//! agent/preload/board.c is the reading side, and states the layout.
+
+#![expect(unsafe_code, reason = "the file is shared through a mapping")]
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::{AtomicU64, Ordering::Release};
+
+use ringtune_model::Policy;
+use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::time::{ClockId, clock_gettime};
+
+const MAGIC: u64 = u64::from_le_bytes(*b"rtbord01");
+const SLOTS: u32 = 4096;
+const SLOTS_SEARCHED: u32 = 4;
+const WHOLE_SHARE: f64 = 1024.0;
+/// A share out of range, which the library takes for "leave everything alone".
+const STOCK: u64 = 0xffff << 32;
+
+#[repr(C)]
+struct Slot {
+    owner: AtomicU64,
+    rule: AtomicU64,
+}
+
+#[repr(C)]
+struct Layout {
+    magic: AtomicU64,
+    heartbeat_ns: AtomicU64,
+    anyone: Slot,
+    slots: [Slot; SLOTS as usize],
+}
+
+impl Slot {
+    fn write(&self, key: u32, policy: Option<&Policy>) {
+        const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
+        let rule = policy.map_or(STOCK, |policy| {
+            let field = |value: Option<u32>| u64::from(value.unwrap_or(0));
+            let share = (policy.async_share * WHOLE_SHARE).round() as u64;
+            field(policy.async_blocks)
+                | field(policy.async_depth) << 16
+                | share << 32
+                | field(policy.workers) << 48
+        });
+        let mixed = (rule ^ MAGIC).wrapping_mul(MIX);
+        let seal = (mixed ^ mixed >> 32 ^ u64::from(key)).wrapping_mul(MIX) >> 32;
+        self.rule.store(rule, Release);
+        self.owner.store(u64::from(key) << 32 | seal, Release);
+    }
+}
+
+/// Everywhere here, a policy of `None` means stock behaviour.
+pub struct Board {
+    memory: NonNull<Layout>,
+    identity: String,
+    /// The key in each slot that is taken. Nothing is ever read back from the shared memory.
+    owners: HashMap<u32, u32>,
+}
+
+// SAFETY: the mapping belongs to the board alone, and holds only atomics.
+unsafe impl Send for Board {}
+
+impl Board {
+    /// Takes over a file, which may be one that programs have mapped already. It is never shortened.
+    pub fn new(file: &File) -> io::Result<Self> {
+        let bytes = size_of::<Layout>();
+        // Allocated now, since touching a hole in a full filesystem would kill whoever did it.
+        rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, bytes as u64)?;
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a new mapping, at an address of the kernel's choosing, of a file that is that long.
+        let memory = unsafe { mmap(null_mut(), bytes, access, MapFlags::SHARED, file, 0) }?;
+        let memory = NonNull::new(memory.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        let mut board = Self {
+            memory,
+            identity: String::new(),
+            owners: HashMap::new(),
+        };
+        board.identity = identity_of(memory.addr().get())?;
+        board.set_default(None);
+        board
+            .layout()
+            .slots
+            .iter()
+            .for_each(|slot| slot.owner.store(0, Release));
+        board.layout().magic.store(MAGIC, Release);
+        Ok(board)
+    }
+
+    fn layout(&self) -> &Layout {
+        // SAFETY: the mapping is page-aligned, lasts until drop, and any bytes are valid atomics.
+        unsafe { self.memory.as_ref() }
+    }
+
+    /// What a line of /proc/PID/maps holds if it is a mapping of this board.
+    pub fn identity(&self) -> &str {
+        &self.identity
+    }
+
+    /// Keeps the policies in force for just under 2 s more.
+    pub fn beat(&self) {
+        let now = clock_gettime(ClockId::MonotonicCoarse);
+        let now_ns = now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64;
+        self.layout().heartbeat_ns.store(now_ns, Release);
+    }
+
+    /// Sets the policy of every process that has none of its own.
+    pub fn set_default(&self, policy: Option<&Policy>) {
+        self.layout().anyone.write(0, policy);
+    }
+
+    /// Takes a slot for a process. False if there is no room, or another process has this key.
+    pub fn reserve(&mut self, key: u32) -> bool {
+        let free = places(key).find(|place| !self.owners.contains_key(place));
+        let free = free.filter(|_| self.place_of(key).is_none());
+        free.map(|place| self.owners.insert(place, key)).is_some()
+    }
+
+    /// Sets the policy of a process that has a slot.
+    pub fn set(&self, key: u32, policy: Option<&Policy>) {
+        if let Some(place) = self.place_of(key) {
+            self.layout().slots[place as usize].write(key, policy);
+        }
+    }
+
+    /// Puts a process back under the default.
+    pub fn remove(&mut self, key: u32) {
+        if let Some(place) = self.place_of(key) {
+            self.owners.remove(&place);
+            self.layout().slots[place as usize].owner.store(0, Release);
+        }
+    }
+
+    fn place_of(&self, key: u32) -> Option<u32> {
+        places(key).find(|place| self.owners.get(place) == Some(&key))
+    }
+}
+
+/// The device and inode of the mapping at `address`. On some filesystems `stat` gives others.
+fn identity_of(address: usize) -> io::Result<String> {
+    let maps = std::fs::read("/proc/self/maps")?;
+    let maps = String::from_utf8_lossy(&maps);
+    let line = maps
+        .lines()
+        .find(|line| line.starts_with(&format!("{address:08x}-")));
+    let fields: Vec<_> = line
+        .ok_or(io::ErrorKind::NotFound)?
+        .split(' ')
+        .skip(3)
+        .take(2)
+        .collect();
+    Ok(format!(" {} ", fields.join(" ")))
+}
+
+fn places(key: u32) -> impl Iterator<Item = u32> {
+    (0..SLOTS_SEARCHED).map(move |step| key.wrapping_add(step) % SLOTS)
+}
+
+impl Drop for Board {
+    /// Every program is stock from its next submit call.
+    fn drop(&mut self) {
+        self.layout().magic.store(0, Release);
+        // SAFETY: this is the mapping that `new` made, and no reference to it is left.
+        let _ = unsafe { munmap(self.memory.as_ptr().cast(), size_of::<Layout>()) };
+    }
+}

@@ -1,0 +1,351 @@
+//! `ringtune steer`: starts a command with the library preloaded, and steers all that it starts.
+
+use std::ffi::OsString;
+use std::io::{self, Seek};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use ringtune_bpf::{Probes, Target};
+use ringtune_model::finding::Finding;
+use ringtune_model::frame::{Command, Frame};
+use ringtune_model::kernel::Snapshot;
+use ringtune_model::profile::Machine;
+use ringtune_model::{Direction, Profile, text};
+use tempfile::NamedTempFile;
+use uring_engine::tune::Memory;
+
+use super::fleet::Untouched;
+use super::program::{self, Program};
+use super::report::Report;
+use super::{Mode, Steering, Terms, library, terms};
+use crate::launch::{self, Launch};
+use crate::live::{self, Live, Source};
+use crate::pilot::{Choice, Plan, PolicyArgs};
+use crate::{observe, usage};
+
+/// Live findings are drawn from this much time, so that they do not flicker.
+const FINDINGS_WINDOW: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Steer {
+    /// Run the command as this user [default: the one who ran sudo]
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// Watch, and change nothing
+    #[arg(long, conflicts_with_all = ["policy", "set", "start_from", "save_profile", "tune_workers", "no_probes"])]
+    observe: bool,
+    /// Let the cap on kernel workers move too; it is put back when steering ends
+    #[arg(long)]
+    tune_workers: bool,
+    /// The command and its arguments
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    policy: PolicyArgs,
+    #[command(flatten)]
+    output: live::Output,
+}
+
+struct Session {
+    name: String,
+    plan: Plan,
+    machine: Machine,
+    memory: Memory,
+    observe: bool,
+    program: Program,
+    steering: Steering,
+    /// The probes, or why there are none.
+    probes: Result<Arc<Probes>, String>,
+    started: Instant,
+    last_frame: Snapshot,
+    window: (Instant, Snapshot),
+    findings: Vec<Finding>,
+    /// How many untouched processes the user has been told of.
+    told: usize,
+}
+
+impl Steer {
+    pub fn run(self) -> Result<ExitCode> {
+        let plan = self.policy.plan()?;
+        let memory = plan.memory(Direction::Read);
+        let terms = self.terms(&plan, memory.clone())?;
+        let machine = Machine::detect(None);
+        let warnings = plan.warnings(&machine, &[Direction::Read])?;
+        let launch = Launch::new(&self.command)
+            .user(self.user.as_deref())?
+            .own_session();
+        let mut live = self.output.open()?;
+        warnings
+            .iter()
+            .for_each(|warning| live::note(&format!("warning: {warning}")));
+
+        let board = library::policy_file()?;
+        let variables = library::environment(&library::install()?, board.path());
+        let launch = variables
+            .iter()
+            .fold(launch, |launch, (name, value)| launch.env(name, value));
+        // The dashboard needs the terminal to itself. The file has a name, as the program may outlive us.
+        let held_output = live
+            .has_dashboard()
+            .then(|| NamedTempFile::with_prefix_in("ringtune-output-", "/var/tmp"));
+        let held_output = held_output
+            .transpose()
+            .context("cannot make a file for the command's output; try --plain")?;
+        let held = match &held_output {
+            Some(file) => launch.output_to(file.as_file())?,
+            None if live.json_on_stdout() => launch.stdout_to_stderr(),
+            None => launch,
+        }
+        .hold()?;
+
+        let probes = self.attach(&plan, held.pid())?;
+        let steering = Steering::start(board.as_file(), terms, probes.clone().ok())?;
+        if self.observe {
+            steering.set_mode(Mode::Off);
+        }
+        let mut session = Session {
+            name: text::safe(&self.command[0].to_string_lossy()),
+            plan,
+            machine,
+            memory,
+            observe: self.observe,
+            program: Program::start(held)?,
+            steering,
+            probes,
+            started: Instant::now(),
+            last_frame: Snapshot::default(),
+            window: (Instant::now(), Snapshot::default()),
+            findings: Vec::new(),
+            told: 0,
+        };
+        let ending = live.run(&mut session);
+        let detached = !session.program.has_ended();
+        if let Some(file) = held_output {
+            hand_back(file, detached);
+        }
+        let status = self.finish(session, &live, detached, warnings);
+        ending.and(status)
+    }
+
+    fn terms(&self, plan: &Plan, memory: Memory) -> Result<Terms> {
+        let allowed = terms::steerable(self.tune_workers);
+        for key in plan.set_keys() {
+            terms::check(key, allowed)
+                .map_err(|error| usage::error(format!("--set {key}: {error}")))?;
+        }
+        let config = plan.config(Direction::Read, super::config(self.tune_workers))?;
+        if config.max_p99.is_some() {
+            return Err(usage::error(
+                "steer does not measure each process's p99; drop --max-p99",
+            ));
+        }
+        Ok(Terms {
+            allowed,
+            ..Terms::new(&plan.name, config, move |_| memory.clone())
+        })
+    }
+
+    /// A policy that was named needs no probes. The tuner has nothing else to go by.
+    fn attach(&self, plan: &Plan, pid: u32) -> Result<Result<Arc<Probes>, String>> {
+        let probes = match plan.probes {
+            true => Probes::attach(Target::Process(pid))
+                .map(Arc::new)
+                .map_err(|error| error.to_string()),
+            false => Err("--no-probes was given".to_owned()),
+        };
+        if let Err(why) = &probes {
+            ensure!(!self.observe, "--observe needs the probes: {why}");
+            ensure!(
+                !matches!(plan.choice, Choice::Auto(_)),
+                "the tuner needs the probes to steer a program: {why}. A fixed --policy works without them"
+            );
+            live::note(&format!(
+                "going on unprobed, with one policy for every process: {why}"
+            ));
+        }
+        Ok(probes)
+    }
+
+    fn finish(
+        &self,
+        session: Session,
+        live: &Live,
+        detached: bool,
+        warnings: Vec<String>,
+    ) -> Result<ExitCode> {
+        let mut summary = session.steering.summary();
+        let profile = session.profile();
+        let kernel = session.snapshot();
+        let Session {
+            name,
+            plan,
+            program,
+            steering,
+            started,
+            ..
+        } = session;
+        drop(steering);
+        if detached {
+            let pids: Vec<_> = program.running().iter().map(u32::to_string).collect();
+            live::note(&format!(
+                "detached: process {} runs on, with stock behaviour",
+                pids.join(", ")
+            ));
+        }
+        for ring in kernel
+            .iter()
+            .flat_map(|kernel| &kernel.rings)
+            .filter(|ring| ring.totals.reads.submitted > 0)
+        {
+            let reason = match ring.pid == program.pid && summary.tuned == 0 {
+                _ if summary
+                    .untouched
+                    .iter()
+                    .any(|process| process.pid == ring.pid) =>
+                {
+                    None
+                }
+                _ if ring.setup.iter().any(|flag| flag == "sqpoll") => {
+                    Some("a kernel thread submits for it (SQPOLL)")
+                }
+                true => program::unsteerable(&self.command[0]),
+                false => None,
+            };
+            summary.untouched.extend(reason.map(|reason| Untouched {
+                pid: ring.pid,
+                name: ring.name.clone(),
+                reason,
+            }));
+        }
+        let saved = plan
+            .save_profile
+            .as_ref()
+            .map(|path| profile.save(path))
+            .transpose();
+        let report = Report {
+            schema: 1,
+            target: name,
+            seconds: started.elapsed().as_secs_f64(),
+            detached,
+            summary,
+            findings: kernel.as_ref().map(observe::findings).unwrap_or_default(),
+            unprobed: kernel.as_ref().err().cloned(),
+            kernel: kernel.ok(),
+            warnings,
+        };
+        live.report(&report, &report.to_string())?;
+        saved?;
+        Ok(program.status.map_or(ExitCode::SUCCESS, launch::exit_code))
+    }
+}
+
+/// Shows what the command printed behind the dashboard, or says where it goes on printing.
+fn hand_back(mut file: NamedTempFile, detached: bool) {
+    if detached {
+        file.disable_cleanup(true);
+        live::note(&format!("its output is in {}", text::path(file.path())));
+    } else {
+        // With nowhere to show it, the report still matters.
+        let _ = file
+            .rewind()
+            .and_then(|()| io::copy(&mut file, &mut io::stderr()));
+    }
+}
+
+impl Session {
+    fn snapshot(&self) -> Result<Snapshot, String> {
+        self.probes
+            .as_ref()?
+            .snapshot()
+            .map_err(|error| error.to_string())
+    }
+
+    fn profile(&self) -> Profile {
+        self.plan
+            .profile_of(self.machine.clone(), self.memory.entries(Direction::Read))
+    }
+}
+
+impl Source for Session {
+    fn frame(&mut self) -> Result<Frame> {
+        let mut frame = Frame {
+            title: format!("steer {}", self.name),
+            findings: self.findings.clone(),
+            ..Frame::default()
+        };
+        match self.snapshot() {
+            Ok(now) => {
+                let interval = now.since(&std::mem::replace(&mut self.last_frame, now.clone()));
+                frame.bytes = interval.uring.bytes;
+                frame.kernel = Some(interval);
+            }
+            Err(why) => frame.unprobed = Some(why),
+        }
+        if self.steering.mode() != Mode::Off {
+            frame.subjects.extend(
+                self.steering
+                    .members()
+                    .into_iter()
+                    .map(|(_, subject)| subject),
+            );
+            if frame.subjects.is_empty() {
+                frame
+                    .subjects
+                    .push(self.steering.default_subject(&self.name));
+            }
+        }
+        for process in self.steering.summary().untouched.iter().skip(self.told) {
+            frame.notices.push(format!(
+                "{} {} is untouched: {}",
+                text::safe(&process.name),
+                process.pid,
+                process.reason
+            ));
+            self.told += 1;
+        }
+        Ok(frame)
+    }
+
+    fn finished(&mut self) -> bool {
+        // Here, because frames may be far apart, and it takes snapshots to notice that a process has ended.
+        if self.window.0.elapsed() >= FINDINGS_WINDOW {
+            let now = self.snapshot().unwrap_or_default();
+            self.findings = observe::findings(&now.since(&self.window.1));
+            self.window = (Instant::now(), now);
+        }
+        self.program.has_ended()
+    }
+
+    fn command(&mut self, command: Command) -> Result<String> {
+        ensure!(!self.observe, "--observe changes nothing");
+        Ok(match command {
+            Command::Freeze => {
+                self.steering.set_mode(Mode::Freeze);
+                "frozen: each process keeps its policy".into()
+            }
+            Command::Thaw => {
+                self.steering.set_mode(Mode::Tune);
+                "thawed".into()
+            }
+            Command::Set { key, value, .. } => {
+                self.steering.pin(key, &value)?;
+                format!("{key} is pinned at {value} in every process")
+            }
+            Command::Release { key, .. } => {
+                self.steering.release(key)?;
+                format!("{key} may move again")
+            }
+            Command::SaveProfile => self.plan.save_now(&self.profile())?,
+            Command::Quit => String::new(),
+        })
+    }
+
+    fn stops_on(&mut self, signal: i32) -> bool {
+        if signal != libc::SIGHUP {
+            self.program.signal(signal);
+        }
+        signal == libc::SIGHUP
+    }
+}

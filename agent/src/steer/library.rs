@@ -1,0 +1,132 @@
+//! Puts the embedded library and the policy's memory where a steered program can read them, and
+//! cannot write to them.
+
+use std::env;
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use ringtune_model::text;
+use rustix::fs::{StatVfsMountFlags, statvfs};
+use rustix::process::geteuid;
+use tempfile::NamedTempFile;
+
+pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
+const POLICY_PREFIX: &str = "policy-";
+
+/// The variables that bring a program under the policy's memory at `policy`.
+pub fn environment(library: &Path, policy: &Path) -> [(&'static str, OsString); 2] {
+    let mut preload = env::var_os("LD_PRELOAD").unwrap_or_default();
+    if !preload.is_empty() {
+        preload.push(":");
+    }
+    preload.push(library);
+    [("LD_PRELOAD", preload), ("RINGTUNE_POLICY", policy.into())]
+}
+
+/// Writes the library, unless it is there, and gives its path.
+///
+/// It is named after its contents and is never removed: a server that outlives the agent names it
+/// in the environment of every command that it runs, and the loader complains if it is gone.
+pub fn install() -> Result<PathBuf> {
+    let runnable = |folder: &Path| {
+        !statvfs(folder).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
+    };
+    let folder = first_usable(runnable).context("cannot place the steering library")?;
+    let path = folder.join(format!("preload-{:08x}.so", crc32fast::hash(LIBRARY)));
+    if !fs::read(&path).is_ok_and(|found| found == LIBRARY) {
+        let mut draft = readable_file(&folder, ".draft-")?;
+        draft.write_all(LIBRARY)?;
+        draft.persist(&path)?;
+    }
+    Ok(path)
+}
+
+/// A new, empty file for the policy's memory, which goes when it is dropped. Those that killed
+/// agents left behind go now.
+pub fn policy_file() -> Result<NamedTempFile> {
+    let folder = first_usable(|_| true).context("cannot place the policy's memory")?;
+    for entry in fs::read_dir(&folder)?.flatten() {
+        // An agent locks its file before it gives it a length.
+        let ours = entry
+            .file_name()
+            .as_encoded_bytes()
+            .starts_with(POLICY_PREFIX.as_bytes());
+        let sized = ours
+            && entry
+                .metadata()
+                .is_ok_and(|file| file.is_file() && file.len() > 0);
+        if sized && fs::File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok()) {
+            // Another agent may be sweeping too.
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+    let file = readable_file(&folder, POLICY_PREFIX)?;
+    file.as_file().try_lock()?;
+    Ok(file)
+}
+
+fn readable_file(folder: &Path, prefix: &str) -> Result<NamedTempFile> {
+    let file = NamedTempFile::with_prefix_in(prefix, folder)?;
+    file.as_file()
+        .set_permissions(Permissions::from_mode(0o444))?;
+    Ok(file)
+}
+
+/// /run comes first because it is memory, but many hosts forbid running code from it.
+fn first_usable(suits: impl Fn(&Path) -> bool) -> Result<PathBuf> {
+    let parents: Vec<PathBuf> = if geteuid().is_root() {
+        vec!["/run".into(), "/var/lib".into()]
+    } else {
+        let home = env::home_dir().map(|home| home.join(".cache"));
+        env::var_os("XDG_RUNTIME_DIR")
+            .map(PathBuf::from)
+            .into_iter()
+            .chain(home)
+            .collect()
+    };
+    let mut causes = Vec::new();
+    for parent in parents {
+        let folder = parent.join("ringtune");
+        let prepared = if suits(&parent) {
+            prepare(&folder)
+        } else {
+            Err(anyhow::anyhow!("it is mounted noexec"))
+        };
+        match prepared {
+            Ok(()) => return Ok(folder),
+            Err(error) => causes.push(format!("{}: {error}", text::path(&folder))),
+        }
+    }
+    bail!("{}; mend that, or run as root", causes.join("; "))
+}
+
+fn prepare(folder: &Path) -> Result<()> {
+    let splits = folder
+        .as_os_str()
+        .as_encoded_bytes()
+        .iter()
+        .any(|byte| b" :".contains(byte));
+    ensure!(
+        folder.is_absolute() && !splits,
+        "LD_PRELOAD needs an absolute path with no space or colon"
+    );
+    if fs::symlink_metadata(folder).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o755)
+            .create(folder)?;
+        // Whatever the umask.
+        fs::set_permissions(folder, Permissions::from_mode(0o755))?;
+    }
+    let found = fs::symlink_metadata(folder)?;
+    let private = found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0;
+    ensure!(
+        private,
+        "it must be a folder that only its owner, the user running ringtune, can write to"
+    );
+    Ok(())
+}

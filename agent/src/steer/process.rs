@@ -1,0 +1,94 @@
+//! What the operating system shows of a process that may be steered, and of the host's cores.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
+
+pub const STATIC: &str = "it is statically linked, so nothing can be preloaded into it";
+pub const NO_LIBURING: &str = "it does not submit through the shared liburing";
+const NOT_PRELOADED: &str = "it runs without the steering library: it was started without LD_PRELOAD and RINGTUNE_POLICY, or is set-user-ID";
+const UNREADABLE: &str = "its memory map cannot be read, which takes CAP_SYS_PTRACE";
+
+/// Whether a process can be steered.
+pub enum Standing {
+    /// Its library looks for this key on the board.
+    Steerable(u32),
+    /// It cannot, for this reason.
+    Untouched(&'static str),
+    Ended,
+}
+
+/// Looks at what a process has mapped. `board` is the board's device and inode, as in /proc/PID/maps.
+pub fn standing(pid: u32, board: &str) -> Standing {
+    let maps = match fs::read(format!("/proc/{pid}/maps")) {
+        Ok(maps) => String::from_utf8_lossy(&maps).into_owned(),
+        Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+            return Standing::Untouched(UNREADABLE);
+        }
+        Err(_) => return Standing::Ended,
+    };
+    // The map of a process that is ending may be cut short.
+    let Some(key) = key(pid).filter(|_| maps.contains("[stack]")) else {
+        return Standing::Ended;
+    };
+    match (maps.contains(board), maps.contains("/liburing")) {
+        (true, true) => Standing::Steerable(key),
+        (true, false) => Standing::Untouched(NO_LIBURING),
+        _ if maps.contains(".so") => Standing::Untouched(NOT_PRELOADED),
+        _ => Standing::Untouched(STATIC),
+    }
+}
+
+/// The id that the process knows itself by, under some bits of its PID namespace's number, as
+/// agent/preload/board.c makes it.
+fn key(pid: u32) -> Option<u32> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
+    let own_pid = ids
+        .and_then(|ids| ids.split_whitespace().last()?.parse().ok())
+        .unwrap_or(pid);
+    let namespace = fs::metadata(format!("/proc/{pid}/ns/pid")).ok()?.ino();
+    Some(own_pid | (namespace as u32) << 22)
+}
+
+pub fn name(pid: u32) -> String {
+    let name = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
+    String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned()
+}
+
+/// Whether its first thread is running, ready to run or waiting for a device.
+pub fn is_busy(pid: u32) -> bool {
+    let stat = fs::read(format!("/proc/{pid}/task/{pid}/stat")).unwrap_or_default();
+    let after_name = stat.rsplit(|byte| *byte == b')').next();
+    matches!(after_name, Some([b' ', b'R' | b'D', ..]))
+}
+
+/// The processor time that it has used, that of its kernel workers included.
+#[expect(unsafe_code, reason = "rustix has no call for another process's clock")]
+pub fn cpu_ns(pid: u32) -> Option<u64> {
+    let (mut clock, mut time) = (
+        0,
+        libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        },
+    );
+    // SAFETY: each call writes only through its last argument, which points to a local.
+    let read = unsafe {
+        libc::clock_getcpuclockid(pid.try_into().ok()?, &raw mut clock) == 0
+            && libc::clock_gettime(clock, &raw mut time) == 0
+    };
+    read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+/// The time that the host's cores have spent idle, added up.
+pub fn idle_ns() -> Option<u64> {
+    let line = BufReader::new(File::open("/proc/stat").ok()?)
+        .lines()
+        .next()?
+        .ok()?;
+    let [idle, waiting] =
+        [4, 5].map(|field| line.split_whitespace().nth(field)?.parse::<u64>().ok());
+    Some((idle? + waiting?) * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
+}
