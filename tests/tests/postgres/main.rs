@@ -1,4 +1,9 @@
 //! `steer` and `advise postgres`, on a real PostgreSQL 18 and a small liburing program.
 
 mod advise;
+mod export;
+mod library;
 mod rig;
+mod server;
+mod steer;
+mod tuning;
