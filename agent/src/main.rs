@@ -6,6 +6,7 @@ mod observe;
 mod pilot;
 mod postgres;
 mod read;
+mod scratch;
 mod steer;
 mod tuning;
 mod usage;

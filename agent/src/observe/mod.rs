@@ -6,6 +6,7 @@ mod report;
 
 use std::process::ExitCode;
 
+pub use columns::columns;
 pub use findings::findings;
 pub use report::summary;
 

@@ -1,0 +1,186 @@
+//! `ringtune bench`: the tuner against fixed policies and fio, interleaved.
+
+mod cell;
+mod changing;
+mod plot;
+mod report;
+mod rig;
+mod samples;
+mod search;
+mod session;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
+use ringtune_model::profile::Machine;
+use ringtune_model::{text, units};
+
+use self::cell::{CELLS, Cell};
+use self::report::Report;
+use self::rig::Rig;
+use self::samples::{Method, Samples};
+use self::session::Session;
+use crate::{live, usage};
+
+/// The rivals of `auto`. The quick form leaves out the last.
+const RIVALS: [&str; 8] = [
+    "pg19",
+    "best",
+    "pg19-tuned",
+    "pg18",
+    "inline",
+    "async",
+    "fio",
+    "unprobed",
+];
+/// What `--cells` calls the load that changes phase.
+const CHANGING: &str = "changing";
+const FILES: [&str; 3] = ["bench.json", "bench.txt", "bench.svg"];
+const SMALLEST_BYTES: u64 = 16 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to put the scratch data; choose a folder on the disk that you care about
+    #[arg(long, default_value = "/var/tmp")]
+    dir: PathBuf,
+    /// A folder on a device that takes about 1 ms; without it, the slow cells are not run
+    #[arg(long, value_name = "DIR")]
+    slow_dir: Option<PathBuf>,
+    /// The folder for bench.txt, bench.json and bench.svg
+    #[arg(long, value_name = "DIR", default_value = "ringtune-bench")]
+    out: PathBuf,
+    /// Longer runs, more pairs, and the tuner unprobed too: about two hours, not 15 minutes
+    #[arg(long)]
+    full: bool,
+    /// Go on from the samples in --out
+    #[arg(long)]
+    resume: bool,
+    /// Only these cells
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = PossibleValuesParser::new(CELLS.iter().map(|cell| cell.name).chain([CHANGING])))]
+    cells: Vec<String>,
+    /// Only these rivals
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',', value_parser = RIVALS)]
+    rivals: Vec<String>,
+    /// How many pairs to take; verdicts need 9 [default: 9, or 21 with --full]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    pairs: Option<u16>,
+    /// How long auto runs, learning included; fixed policies get a tenth [default: 2s, or 5s with --full]
+    #[arg(long, value_name = "T", value_parser = units::parse_duration)]
+    duration: Option<Duration>,
+    /// The size of each of the two scratch files; that in --slow-dir is a quarter
+    #[arg(long, value_parser = units::parse_size, default_value = "1GiB")]
+    size: u64,
+    #[command(flatten)]
+    format: live::Format,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let printer = self.format.open()?;
+        let method = self.method()?;
+        let samples = match self.resume {
+            true => Samples::resume(&self.out.join(FILES[0]), &method)?,
+            false => self.check_unused().map(|()| Samples::new(method))?,
+        };
+        live::note(&format!(
+            "Making {} of scratch data in {}",
+            units::size(2.0 * self.size as f64),
+            text::path(&self.dir)
+        ));
+        let rig = Rig::new(&self.dir, self.slow_dir.as_deref(), self.size)?;
+        std::fs::create_dir_all(&self.out).with_context(|| {
+            format!(
+                "cannot make {}; choose another --out",
+                text::path(&self.out)
+            )
+        })?;
+
+        let wanted =
+            |name: &str| self.cells.is_empty() || self.cells.iter().any(|wanted| wanted == name);
+        let cells: Vec<&Cell> = CELLS.iter().filter(|cell| wanted(cell.name)).collect();
+        let pairs = self
+            .pairs
+            .map_or(if self.full { 21 } else { 9 }, usize::from);
+        let mut session = Session::new(rig, samples);
+        session.run(&cells, wanted(CHANGING), pairs, |report| self.save(report))?;
+        let report = session.report();
+        self.save(&report)?;
+        printer.report(&report, &report.to_string())?;
+        live::note(&format!(
+            "The table, the JSON and the plot are in {}",
+            text::path(&self.out)
+        ));
+        Ok(())
+    }
+
+    fn method(&self) -> Result<Method> {
+        let auto = self
+            .duration
+            .unwrap_or(Duration::from_secs(if self.full { 5 } else { 2 }));
+        let lengths = Duration::from_millis(100)..=Duration::from_secs(3600);
+        ensure!(
+            lengths.contains(&auto),
+            usage::error("give a --duration from 100ms to 60m")
+        );
+        ensure!(
+            self.size >= SMALLEST_BYTES,
+            usage::error("give a --size of 16MiB or more")
+        );
+        let is_rival = |name: &&str| match self.rivals.is_empty() {
+            true => self.full || *name != "unprobed",
+            false => self.rivals.iter().any(|rival| rival == name),
+        };
+        let facts = Machine::detect(Some(&self.dir)).facts();
+        Ok(Method {
+            version: env!("CARGO_PKG_VERSION").into(),
+            machine: facts
+                .into_iter()
+                .filter_map(|(name, fact)| Some((name.into(), fact?)))
+                .collect(),
+            size_bytes: self.size,
+            auto_ns: auto.as_nanos() as u64,
+            fixed_ns: auto.as_nanos() as u64 / 10,
+            rivals: ["auto"]
+                .into_iter()
+                .chain(RIVALS.into_iter().filter(is_rival))
+                .map(String::from)
+                .collect(),
+        })
+    }
+
+    fn check_unused(&self) -> Result<()> {
+        let there = FILES
+            .iter()
+            .map(|name| self.out.join(name))
+            .find(|path| path.symlink_metadata().is_ok());
+        there.map_or(Ok(()), |path| {
+            Err(usage::error(format!(
+                "{} is there already; add --resume, or choose another --out",
+                text::path(&path)
+            )))
+        })
+    }
+
+    fn save(&self, report: &Report) -> Result<()> {
+        let contents = [
+            serde_json::to_string_pretty(report)? + "\n",
+            report.to_string(),
+            plot::svg(&report.cells),
+        ];
+        FILES.iter().zip(contents).try_for_each(|(name, contents)| {
+            let path = self.out.join(name);
+            text::save(&path, contents.as_bytes())
+                .with_context(|| format!("cannot save {}", text::path(&path)))
+        })
+    }
+}
+
+/// Not a number, if there are no values.
+fn geometric_mean(values: impl Iterator<Item = f64>) -> f64 {
+    let (count, sum) = values.fold((0.0, 0.0), |(count, sum), value| {
+        (count + 1.0, sum + value.ln())
+    });
+    (sum / count).exp()
+}
