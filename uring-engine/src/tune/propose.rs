@@ -100,7 +100,7 @@ impl Facts<'_> {
             Some(self.depth(Move::Shallower, 0.5)),
             sequential.then(|| self.combine(Move::Shorter, 0.5)),
             (may_hand_over && sequential).then(|| self.hand_over_large()),
-            (cached && !self.is_waiting() || cached && handing).then(|| self.batch()),
+            (cached && (handing || !self.is_waiting())).then(|| self.batch()),
             (handing && copying && !cached).then(|| self.no_workers()),
             // Workers outlive their trial, so more are tried only if each can have a core.
             workers
