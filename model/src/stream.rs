@@ -49,8 +49,6 @@ counters! {
     direct_ios,
     /// I/Os that the policy handed to a worker.
     handed_over,
-    /// Hand-overs that queued in user space, while workers beyond a lowered cap were still alive.
-    held_back,
     /// I/Os that `combine` cut off, rather than a gap, a hit or the look-ahead distance.
     full_ios,
     /// I/Os whose verification ran in the completion pool.
@@ -65,11 +63,11 @@ counters! {
     in_flight_sum,
     /// The sum, over I/Os, of the blocks pinned ahead of the consumer as each started.
     distance_sum,
-    /// Time blocked, waiting for I/O.
+    /// Time blocked on I/O, or between a pending poll and the next, up to this moment.
     wait_ns,
     /// Time in submitting, which includes inline copies. Estimated from a sample.
     submit_ns,
-    /// Time with a stream open, added up over engines.
+    /// Time with a stream open, up to this moment, added up over engines.
     open_ns,
     /// Batches that index scans loaded.
     batches,

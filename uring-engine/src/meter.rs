@@ -127,6 +127,7 @@ macro_rules! tally {
             ios_in_flight: Spread,
             distance: Spread,
             open: Stopwatch,
+            waiting: Stopwatch,
         }
 
         impl Tally {
@@ -137,6 +138,7 @@ macro_rules! tally {
                 counters.in_flight_sum = self.ios_in_flight.sum.get();
                 counters.distance_sum = self.distance.sum.get();
                 counters.open_ns = self.open.total_ns();
+                counters.wait_ns = self.waiting.total_ns();
                 counters
             }
         }
@@ -144,8 +146,8 @@ macro_rules! tally {
 }
 
 tally! {
-    bytes blocks hits joined ios direct_ios handed_over held_back full_ios pooled_ios reissued waits
-    stalls wait_ns submit_ns batches skipped resets pauses ungets forwarded errors
+    bytes blocks hits joined ios direct_ios handed_over full_ios pooled_ios reissued waits
+    stalls submit_ns batches skipped resets pauses ungets forwarded errors
 }
 
 /// An I/O as it starts.
@@ -190,6 +192,8 @@ pub(crate) struct Meter {
     policy: Policy,
     version: u64,
     streams: Cell<usize>,
+    /// The waits that are going on. Time in which several overlap counts once.
+    waiters: Cell<usize>,
     submissions: Cell<u32>,
 }
 
@@ -208,6 +212,7 @@ impl Meter {
             policy,
             version,
             streams: Cell::new(0),
+            waiters: Cell::new(0),
             submissions: Cell::new(0),
         }
     }
@@ -259,23 +264,36 @@ impl Meter {
     pub(crate) fn submit<T>(&self, call: impl FnOnce() -> T) -> T {
         self.submissions
             .set((self.submissions.get() + 1) % SAMPLE_EVERY);
-        match self.submissions.get() {
-            0 => timed(&self.submit_ns, SAMPLE_EVERY.into(), call),
-            _ => call(),
+        if self.submissions.get() != 0 {
+            return call();
         }
+        let start = Instant::now();
+        let result = call();
+        let elapsed_ns = start.elapsed().as_nanos() as u64;
+        self.submit_ns.add(elapsed_ns * u64::from(SAMPLE_EVERY));
+        result
     }
 
     /// Counts `call` as time spent waiting.
     pub(crate) fn wait<T>(&self, call: impl FnOnce() -> T) -> T {
-        timed(&self.wait_ns, 1, call)
+        self.begin_wait();
+        let result = call();
+        self.end_wait();
+        result
     }
-}
 
-fn timed<T>(total_ns: &Count, weight: u64, call: impl FnOnce() -> T) -> T {
-    let start = Instant::now();
-    let result = call();
-    total_ns.add(start.elapsed().as_nanos() as u64 * weight);
-    result
+    /// Counts the time until `end_wait` as spent waiting.
+    pub(crate) fn begin_wait(&self) {
+        if self.waiters.replace(self.waiters.get() + 1) == 0 {
+            self.tally.waiting.start();
+        }
+    }
+
+    pub(crate) fn end_wait(&self) {
+        if self.waiters.replace(self.waiters.get() - 1) == 1 {
+            self.tally.waiting.stop();
+        }
+    }
 }
 
 impl Deref for Meter {

@@ -47,6 +47,8 @@ struct Queued {
     bytes: usize,
     /// One of them may finish as it is submitted.
     inline: bool,
+    /// One of them is to be verified in the completion pool.
+    pooled: bool,
     /// The one whose latency is to be measured.
     sample: Option<usize>,
 }
@@ -147,6 +149,7 @@ impl Core {
         self.queued.count += 1;
         self.queued.bytes += read.length();
         self.queued.inline |= !direct && !read.hand_over;
+        self.queued.pooled |= read.pooled && file.descriptor.verifier.is_some();
         if self.turn == 0 {
             self.queued.sample.get_or_insert(token);
         }
@@ -170,10 +173,12 @@ impl Core {
         if self.queued.count == 0 {
             return Ok(());
         }
+        let pooled = self.queued.pooled;
         let sampled = self.dequeue();
         self.meter.submit(|| self.method.submit())?;
-        // An inline read is over now. Left unreaped, it would look as slow as the consumer.
-        match sampled {
+        // An inline read is over now. Left unreaped, it would look as slow as the consumer, and
+        // its verification would not start until the consumer needed it.
+        match sampled || pooled {
             true => self.reap(false),
             false => Ok(()),
         }
@@ -185,7 +190,6 @@ impl Core {
             return false;
         };
         self.reads[token].submitted = Some(Instant::now());
-        self.meter.held_back.set(self.method.held_back());
         true
     }
 

@@ -1,6 +1,7 @@
 //! The ways of doing I/O, behind one trait.
 
 pub(crate) mod inbox;
+mod io_wq;
 mod refusal;
 mod request;
 mod ring;
@@ -103,11 +104,6 @@ pub(crate) trait Method {
 
     /// Caps the threads that run requests. `None` is the method's own default.
     fn set_workers(&mut self, _cap: Option<u32>) {}
-
-    /// How many hand-overs have had to queue in user space so far, to keep to a lowered cap.
-    fn held_back(&self) -> u64 {
-        0
-    }
 
     /// Offers to let transfers name `fd` by `index`. Returns whether they may.
     fn register_file(&mut self, _index: u32, _fd: BorrowedFd<'_>) -> bool {

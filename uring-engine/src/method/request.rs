@@ -87,14 +87,13 @@ pub(crate) struct Completion {
 }
 
 impl Request {
-    /// Describes an operation. `token`, which is below 2^63, comes back in its completion.
+    /// Describes an operation. `token` comes back in its completion.
     ///
     /// # Safety
     ///
     /// Until that completion is reaped, the descriptor must stay open and everything that `op`
     /// points to must stay valid and unchanged. Nothing else may look at the buffers of a read.
     pub(crate) unsafe fn new(token: u64, op: Op) -> Self {
-        debug_assert!(token < 1 << 63);
         Self {
             token,
             op,

@@ -2,6 +2,7 @@
 #![expect(unsafe_code, reason = "calls liburing")]
 
 use std::{
+    ffi::CStr,
     io, mem,
     os::fd::{AsRawFd, BorrowedFd},
     ptr::NonNull,
@@ -23,6 +24,17 @@ pub(super) struct Ring {
     raw: Box<sys::io_uring>,
     /// The addresses of the registered memory.
     registered: std::ops::Range<usize>,
+}
+
+/// A request that moves no data, and refers to nothing that could go away.
+#[derive(Clone, Copy)]
+pub(super) enum Chore {
+    /// Opens a path for reading, in a bounded worker.
+    Open(&'static CStr),
+    /// Copies a byte from one pipe to another, in an unbounded worker.
+    Tee(BorrowedFd<'static>, BorrowedFd<'static>),
+    /// Cancels the request that has this user data.
+    Cancel(u64),
 }
 
 fn checked(result: i32) -> Result<(), Errno> {
@@ -66,8 +78,8 @@ impl Ring {
         })
     }
 
-    /// Queues `request` under `user_data`. Returns false if the submission queue is full.
-    pub(super) fn push(&mut self, request: &Request, user_data: u64) -> bool {
+    /// Queues `request`, with its token as user data. Returns false if the submission queue is full.
+    pub(super) fn push(&mut self, request: &Request) -> bool {
         // SAFETY: the ring is set up, and the entry is ours until it is submitted. What it points
         // to lives until the completion, by the contract of `Request::new`.
         unsafe {
@@ -100,6 +112,33 @@ impl Ring {
                 Op::Verify(_) => sys::io_uring_prep_nop(sqe),
             }
             if request.hand_over {
+                (*sqe).flags |= sys::IOSQE_ASYNC as u8;
+            }
+            (*sqe).user_data = request.token();
+        }
+        true
+    }
+
+    /// Like `push`, for a chore.
+    pub(super) fn push_chore(&mut self, chore: Chore, user_data: u64) -> bool {
+        // SAFETY: the ring is set up, and the entry is ours until it is submitted. What it points
+        // to is static.
+        unsafe {
+            let sqe = sys::io_uring_get_sqe(&mut *self.raw);
+            if sqe.is_null() {
+                return false;
+            }
+            match chore {
+                Chore::Open(path) => {
+                    let flags = libc::O_RDONLY | libc::O_CLOEXEC;
+                    sys::io_uring_prep_openat(sqe, libc::AT_FDCWD, path.as_ptr(), flags, 0);
+                }
+                Chore::Tee(from, to) => {
+                    sys::io_uring_prep_tee(sqe, from.as_raw_fd(), to.as_raw_fd(), 1, 0);
+                }
+                Chore::Cancel(target) => sys::io_uring_prep_cancel64(sqe, target, 0),
+            }
+            if !matches!(chore, Chore::Cancel(_)) {
                 (*sqe).flags |= sys::IOSQE_ASYNC as u8;
             }
             (*sqe).user_data = user_data;
@@ -191,6 +230,17 @@ impl Ring {
             sys::io_uring_register_iowq_max_workers(&mut *self.raw, caps.as_mut_ptr())
         })?;
         Ok(caps)
+    }
+
+    /// Confines the workers that this thread starts from now on to the CPUs that it may use.
+    pub(super) fn share_affinity(&mut self) -> Result<(), Errno> {
+        let cpus = rustix::thread::sched_getaffinity(None)?;
+        // SAFETY: the call reads a mask of that size, and a `CpuSet` is a transparent one.
+        checked(unsafe {
+            let mask = (&raw const cpus).cast();
+            let (ring, bytes) = (self.raw.ring_fd as u32, size_of_val(&cpus) as u32);
+            sys::io_uring_register(ring, sys::IORING_REGISTER_IOWQ_AFF, mask, bytes)
+        })
     }
 
     pub(super) fn create_file_table(&mut self, entries: u32) -> Result<(), Errno> {

@@ -5,8 +5,9 @@ use std::{
     io,
     os::fd::{AsFd, BorrowedFd},
     ptr::NonNull,
+    rc::Rc,
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use rustix::{
@@ -14,7 +15,7 @@ use rustix::{
     process::{Resource, getrlimit},
 };
 
-use super::{Bell, Completion, Method, Request, refusal, ring::Ring};
+use super::{Bell, Completion, Method, Op, Request, io_wq::IoWq, refusal, ring::Ring};
 use crate::Error;
 
 /// Submission entries. Any number of requests may be in flight: this only limits a batch.
@@ -23,58 +24,18 @@ const ENTRIES: u32 = 256;
 const FEWEST_ENTRIES: u32 = 8;
 /// Files beyond this many are named by their descriptors.
 const REGISTERED_FILES: u64 = 1024;
-/// The kernel stops a worker after 5 s without work, by a timer that may be 0.5 s late.
-const WORKER_LINGER: Duration = Duration::from_millis(5600);
 /// How often, a millisecond apart, to try again when the kernel is short of memory.
 const RETRIES: u32 = 1000;
 
 pub(super) struct Uring {
     ring: Ring,
-    /// Requests that the cap, or a full submission queue, keeps out of the ring for now.
+    /// Requests that a full submission queue keeps out of the ring for now.
     backlog: VecDeque<Request>,
-    hand_overs: HandOvers,
-    /// This thread's worker caps before the ring changed them, if the kernel has such caps.
-    first_caps: Option<[u32; 2]>,
+    in_flight: u32,
+    /// `None` if the kernel has no cap on workers.
+    workers: Option<Rc<IoWq>>,
     /// The size of the file table.
     files: u32,
-}
-
-/// Makes a lowered worker cap take hold at once.
-///
-/// The kernel checks its cap only when it would start a worker, and goes on using all that it has.
-/// So while there may be too many, no more hand-overs are let in than the cap allows. That also
-/// leaves the spare workers idle, until they leave.
-struct HandOvers {
-    in_flight: u32,
-    cap: u32,
-    /// The most workers that may be alive.
-    peak: u32,
-    /// When the workers beyond the cap will have left.
-    surplus_until: Option<Instant>,
-    held_back: u64,
-}
-
-impl HandOvers {
-    fn set_cap(&mut self, cap: u32, now: Instant) {
-        self.expire(now);
-        self.cap = cap;
-        self.surplus_until = (self.peak > cap).then(|| now + WORKER_LINGER);
-    }
-
-    fn expire(&mut self, now: Instant) {
-        if self.surplus_until.take_if(|until| *until <= now).is_some() {
-            self.peak = self.cap;
-        }
-    }
-
-    fn is_full(&self) -> bool {
-        self.surplus_until.is_some() && self.in_flight >= self.cap
-    }
-
-    fn add(&mut self) {
-        self.in_flight += 1;
-        self.peak = self.peak.max(self.in_flight.min(self.cap));
-    }
 }
 
 impl Uring {
@@ -98,8 +59,7 @@ impl Uring {
             let advice = refusal::memlock_advice();
             notes.push(format!("using a ring of {entries} entries: {advice}"));
         }
-        let first_caps = ring
-            .swap_worker_caps([0, 0])
+        let workers = IoWq::of_this_thread(&mut ring)
             .inspect_err(|errno| notes.push(format!("the kernel's workers have no cap: {errno}")))
             .ok();
         let open_limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
@@ -108,41 +68,9 @@ impl Uring {
             files: ring.create_file_table(files).map_or(0, |()| files),
             ring,
             backlog: VecDeque::new(),
-            hand_overs: HandOvers {
-                in_flight: 0,
-                cap: first_caps.map_or(u32::MAX, |[bounded, _]| bounded),
-                peak: 0,
-                surplus_until: None,
-                held_back: 0,
-            },
-            first_caps,
+            in_flight: 0,
+            workers,
         })
-    }
-
-    /// Puts a request into the ring, unless the cap or a full queue forbids it.
-    fn admit(ring: &mut Ring, hand_overs: &mut HandOvers, request: &Request) -> bool {
-        let user_data = request.token() << 1 | u64::from(request.hand_over);
-        if (request.hand_over && hand_overs.is_full()) || !ring.push(request, user_data) {
-            return false;
-        }
-        if request.hand_over {
-            hand_overs.add();
-        }
-        true
-    }
-
-    /// Moves what it can from the backlog into the ring. Returns whether anything moved.
-    fn admit_backlog(&mut self) -> bool {
-        let before = self.backlog.len();
-        if before > 0 && self.hand_overs.surplus_until.is_some() {
-            self.hand_overs.expire(Instant::now());
-        }
-        while let Some(request) = self.backlog.front()
-            && Self::admit(&mut self.ring, &mut self.hand_overs, request)
-        {
-            self.backlog.pop_front();
-        }
-        self.backlog.len() < before
     }
 
     fn enter(&mut self, wait: bool) -> io::Result<()> {
@@ -160,10 +88,10 @@ impl Uring {
     }
 
     fn collect(&mut self, done: &mut Vec<Completion>) {
-        self.ring.drain(|user_data, result| {
-            self.hand_overs.in_flight -= (user_data & 1) as u32;
+        self.ring.drain(|token, result| {
+            self.in_flight -= 1;
             done.push(Completion {
-                token: user_data >> 1,
+                token,
                 result,
                 verified: false,
             });
@@ -173,21 +101,33 @@ impl Uring {
 
 impl Method for Uring {
     fn push(&mut self, request: Request) {
-        let behind_others = request.hand_over && !self.backlog.is_empty();
-        if behind_others || !Self::admit(&mut self.ring, &mut self.hand_overs, &request) {
-            self.hand_overs.held_back += u64::from(request.hand_over && self.hand_overs.is_full());
+        self.in_flight += 1;
+        if let Some(workers) = &self.workers
+            && (request.hand_over || !matches!(request.op(), Op::Read(_)))
+        {
+            workers.note_request(self.in_flight);
+        }
+        if !self.backlog.is_empty() || !self.ring.push(&request) {
             self.backlog.push_back(request);
         }
     }
 
     fn submit(&mut self) -> io::Result<()> {
-        if self.ring.has_queued() {
+        loop {
+            while let Some(request) = self.backlog.front()
+                && self.ring.push(request)
+            {
+                self.backlog.pop_front();
+            }
+            if !self.ring.has_queued() {
+                return Ok(());
+            }
             self.enter(false)?;
+            // Before Linux 5.19 a full completion queue refuses submissions, until the next reap.
+            if self.ring.has_queued() {
+                return Ok(());
+            }
         }
-        while self.admit_backlog() {
-            self.enter(false)?;
-        }
-        Ok(())
     }
 
     fn reap(&mut self, wait: bool, done: &mut Vec<Completion>) -> io::Result<()> {
@@ -217,20 +157,9 @@ impl Method for Uring {
     }
 
     fn set_workers(&mut self, cap: Option<u32>) {
-        let Some(first_caps) = self.first_caps else {
-            return;
-        };
-        // Which of the two pools takes forced file I/O differs between kernels.
-        let caps = cap.map_or(first_caps, |cap| [cap.max(1); 2]);
-        if let Ok(earlier) = self.ring.swap_worker_caps(caps)
-            && earlier != caps
-        {
-            self.hand_overs.set_cap(caps[0], Instant::now());
+        if let Some(workers) = &self.workers {
+            workers.set_cap(&mut self.ring, cap);
         }
-    }
-
-    fn held_back(&self) -> u64 {
-        self.hand_overs.held_back
     }
 
     fn register_file(&mut self, index: u32, fd: BorrowedFd<'_>) -> bool {
@@ -249,7 +178,8 @@ impl Method for Uring {
 
 impl Drop for Uring {
     fn drop(&mut self) {
-        // The caps belong to the thread, and would outlive the ring.
-        self.set_workers(None);
+        if let Some(workers) = self.workers.take().and_then(Rc::into_inner) {
+            workers.restore(&mut self.ring);
+        }
     }
 }

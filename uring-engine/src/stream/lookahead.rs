@@ -50,6 +50,8 @@ pub(super) struct Lookahead {
     ios: u32,
     /// The consumer has found the first block of the queue unfinished.
     waited: bool,
+    /// The latest poll was pending, and the time since counts as waiting.
+    polling: bool,
 }
 
 /// The pins that look-ahead leaves alone, so that every stream can have the block that it needs.
@@ -96,6 +98,7 @@ impl Lookahead {
             unget: None,
             ios: 0,
             waited: false,
+            polling: false,
         }
     }
 
@@ -114,6 +117,7 @@ impl Lookahead {
 
     /// Waits for the reads in flight, and gives up everything that was ahead.
     fn clear(&mut self, core: &mut Core) {
+        self.end_poll(core);
         for entry in self.queue.drain(..) {
             if entry.kind != Kind::Refused {
                 // If the wait fails, the slot stays held for as long as it is being read.
@@ -124,6 +128,12 @@ impl Lookahead {
         self.refusals.clear();
         (self.pending, self.unget) = (None, None);
         (self.ios, self.waited) = (0, false);
+    }
+
+    fn end_poll(&mut self, core: &Core) {
+        if std::mem::take(&mut self.polling) {
+            core.meter.end_wait();
+        }
     }
 
     /// Picks up a change of policy, or of the stream's share of the pool.
@@ -448,6 +458,7 @@ impl Lookahead {
 
     /// Gets a slot's read over with. An error is the method's, not the read's.
     fn arrive(&mut self, core: &mut Core, slot: Slot, wait: bool) -> Poll<io::Result<()>> {
+        self.end_poll(core);
         if core.pins.status(slot) != Status::Reading || core.look(slot)? {
             return Poll::Ready(Ok(()));
         }
@@ -456,9 +467,11 @@ impl Lookahead {
             return Poll::Ready(core.wait(slot));
         }
         core.submit()?;
-        match core.pins.status(slot) {
-            Status::Reading => Poll::Pending,
-            _ => Poll::Ready(Ok(())),
+        if core.pins.status(slot) != Status::Reading {
+            return Poll::Ready(Ok(()));
         }
+        self.polling = true;
+        core.meter.begin_wait();
+        Poll::Pending
     }
 }
