@@ -72,6 +72,8 @@ pub struct Dashboard {
     pub(crate) overlay: Overlay,
     pub(crate) message: Option<Message>,
     pub(crate) browser: Browser,
+    /// The device under the cursor, which the cursor follows as others come and go.
+    pub(crate) device: Option<String>,
     /// The chosen row of a table, or the first line of a text. Drawing keeps it in range.
     pub(crate) cursor: usize,
     /// How many times the user has asked for the next subject.
@@ -97,6 +99,7 @@ impl Dashboard {
             overlay: Overlay::None,
             message: None,
             browser: Browser::default(),
+            device: None,
             cursor: 0,
             subject: 0,
             adjusting: 0,

@@ -5,19 +5,20 @@ use std::collections::VecDeque;
 use ringtune_model::frame::{Follower, Frame};
 use ringtune_model::{Change, text};
 
+use crate::trails::{Trail, Trails};
+use crate::widget::Point;
+
 /// Over an hour at four frames a second.
 const MOST_SAMPLES: usize = 16_384;
 const MOST_ENTRIES: usize = 1000;
 
 /// One frame's point on the throughput chart.
 #[derive(Clone, Debug)]
-pub struct Sample {
-    pub bytes: u64,
-    pub interval_ns: u64,
-    /// The number of the last change made in this interval.
-    pub change: Option<u64>,
+struct Sample {
+    /// All but its phase.
+    point: Point<'static>,
     /// The phase that began in it.
-    pub phase: Option<Box<str>>,
+    phase: Option<Box<str>>,
 }
 
 /// A tuner's change, and whose it was.
@@ -32,11 +33,13 @@ pub struct Decision {
 
 #[derive(Debug, Default)]
 pub struct History {
-    pub samples: VecDeque<Sample>,
+    samples: VecDeque<Sample>,
     /// How many samples have been dropped from the front.
-    pub dropped: usize,
+    dropped: usize,
     pub decisions: VecDeque<Decision>,
     pub notices: VecDeque<(u64, String)>,
+    pub processes: Trails<u32>,
+    pub devices: Trails<String>,
     phase: Option<String>,
     follower: Follower,
 }
@@ -69,15 +72,68 @@ impl History {
         let begun = frame.phase.as_ref().filter(|_| frame.phase != self.phase);
         let phase = begun.map(|phase| text::excerpt(phase).into());
         self.phase.clone_from(&frame.phase);
-        let sample = Sample {
-            bytes: frame.bytes,
-            interval_ns: frame.interval_ns,
+        let point = Point {
             change: marked,
-            phase,
+            ..point(frame)
         };
         self.dropped += usize::from(self.samples.len() == MOST_SAMPLES);
-        keep(&mut self.samples, sample, MOST_SAMPLES);
+        keep(&mut self.samples, Sample { point, phase }, MOST_SAMPLES);
+
+        let rings = frame.kernel.iter().flat_map(|kernel| &kernel.rings);
+        self.processes
+            .record(rings.map(|ring| (ring.pid, &*ring.name, ring.totals.file().bytes)));
+        let devices = frame.kernel.iter().flat_map(|kernel| &kernel.block);
+        self.devices
+            .record(devices.map(|row| (row.device.clone(), &*row.device, row.bytes)));
     }
+
+    /// The chart's columns, newest first, of `zoom` frames each. A column keeps its frames as time
+    /// moves on.
+    pub fn points(&self, zoom: usize) -> impl Iterator<Item = Point<'_>> {
+        let (first, end) = (self.dropped, self.dropped + self.samples.len());
+        (first / zoom..end.div_ceil(zoom)).rev().map(move |column| {
+            let frames = (column * zoom).max(first) - first..((column + 1) * zoom).min(end) - first;
+            let points = self.samples.range(frames).map(|sample| Point {
+                phase: sample.phase.as_deref(),
+                ..sample.point
+            });
+            points.fold(Point::default(), Point::then)
+        })
+    }
+
+    /// The columns for one process or device, newest first.
+    pub fn points_of<'a>(&'a self, trail: Option<&'a Trail>) -> impl Iterator<Item = Point<'a>> {
+        let bytes = trail.into_iter().flat_map(|trail| &trail.bytes);
+        bytes
+            .zip(self.samples.iter().rev())
+            .map(|(bytes, sample)| Point {
+                bytes: *bytes as f64,
+                seconds: sample.point.seconds,
+                ..Point::default()
+            })
+    }
+}
+
+/// A frame's totals: the kernel's if it saw any request, and otherwise the streams' own.
+pub fn point(frame: &Frame) -> Point<'static> {
+    let mut point = Point {
+        bytes: frame.bytes as f64,
+        seconds: frame.interval_ns as f64 / 1e9,
+        ..Point::default()
+    };
+    let flow = frame.kernel.as_ref().map(|kernel| kernel.totals.file());
+    if let Some(flow) = flow.filter(|flow| flow.submitted > 0) {
+        point.ios = flow.submitted as f64;
+        point.handed_over = flow.forced_async as f64 + flow.fallback_async as f64;
+        point.depth_sum = flow.depth_sum as f64;
+    } else {
+        for stream in frame.subjects.iter().flat_map(|subject| &subject.stream) {
+            point.ios += stream.counters.ios as f64;
+            point.handed_over += stream.counters.handed_over as f64;
+            point.depth_sum += stream.counters.in_flight_sum as f64;
+        }
+    }
+    point
 }
 
 fn keep<T>(queue: &mut VecDeque<T>, item: T, most: usize) {

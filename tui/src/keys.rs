@@ -73,6 +73,7 @@ impl Dashboard {
 
     fn move_cursor(&mut self, rows: isize) {
         self.cursor = self.cursor.saturating_add_signed(rows);
+        self.device = None;
         if !self.browser.opened {
             self.browser.chosen = None;
         }

@@ -11,6 +11,7 @@ mod input;
 mod keys;
 mod terminal;
 mod theme;
+mod trails;
 mod view;
 mod widget;
 

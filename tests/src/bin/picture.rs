@@ -90,6 +90,22 @@ fn block(symbol: char) -> Option<(f64, f64, f64)> {
     }
 }
 
+/// Lines are drawn as shapes too: a path within the cell.
+fn stroke(symbol: char) -> Option<&'static str> {
+    Some(match symbol {
+        '─' | '━' => "M0 9.5h9",
+        '│' | '┃' => "M4.5 0v18",
+        '╭' => "M9 9.5q-4.5 0-4.5 4.5v4",
+        '╮' => "M0 9.5q4.5 0 4.5 4.5v4",
+        '╰' => "M9 9.5q-4.5 0-4.5-4.5v-5",
+        '╯' => "M0 9.5q4.5 0 4.5-4.5v-5",
+        '┐' | '┓' => "M0 9.5h4.5v8.5",
+        '└' => "M4.5 0v9.5h4.5",
+        '┤' => "M4.5 0v18M0 9.5h4",
+        _ => return None,
+    })
+}
+
 fn draw(
     svg: &mut String,
     (x, y): (f64, f64),
@@ -115,6 +131,17 @@ fn draw(
     }
     if let Some((width, height, opacity)) = block(symbol) {
         return fill(ink, (width, height, opacity * strength));
+    }
+    if let Some(path) = stroke(symbol) {
+        let width = if matches!(symbol, '━' | '┃' | '┓') {
+            3
+        } else {
+            1
+        };
+        return writeln!(
+            svg,
+            "<path d='{path}' transform='translate({x} {y})' fill='none' stroke='#{ink:06x}' stroke-width='{width}' opacity='{strength}'/>"
+        );
     }
     if symbol == ' ' {
         return Ok(());

@@ -72,7 +72,7 @@ pub fn header(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
             .map(|phase| Span::raw(format!(" · {}", text::safe(phase)))),
     );
     let [start, end] = area.layout(&Layout::horizontal([Fill(1), Length(right.width() as u16)]));
-    left.render(start, buffer);
+    widget::fit(start, buffer, left);
     right.render(end, buffer);
 }
 

@@ -7,29 +7,50 @@ use ratatui::text::{Line, Span};
 use ringtune_model::kernel::Device;
 use ringtune_model::{text, units};
 
-use super::{each_second, p99, probed, shapes, throughput};
+use super::{each_second, p99, probed, shapes, table_and_chart, throughput, trail};
 use crate::Dashboard;
 use crate::theme::{FAINT, PLAIN, THROUGHPUT, WARNING};
 use crate::widget::{self, Column, figure, percent, share};
 
 pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
-    let Dashboard { frame, cursor, .. } = dashboard;
+    let Dashboard {
+        frame,
+        history,
+        cursor,
+        device: chosen,
+        ..
+    } = dashboard;
     let Some(kernel) = probed(frame, area, buffer, "devices") else {
         return;
     };
-    let mut devices: Vec<_> = kernel.block.iter().collect();
+    let idle = |(name, _): (&String, _)| {
+        let mut device = Device::default();
+        device.device.clone_from(name);
+        device
+    };
+    let idle: Vec<_> = history.devices.idle().map(idle).collect();
+    let mut devices: Vec<_> = kernel.block.iter().chain(&idle).collect();
     devices.sort_by_key(|device| &device.device);
-    *cursor = (*cursor).min(devices.len().saturating_sub(1));
+    let followed = devices
+        .iter()
+        .position(|device| Some(&device.device) == chosen.as_ref());
+    *cursor = followed
+        .unwrap_or(*cursor)
+        .min(devices.len().saturating_sub(1));
+    *chosen = devices.get(*cursor).map(|device| device.device.clone());
     let Some(device) = devices.get(*cursor) else {
-        let why = "No block device did any I/O in this interval. Reads from the page cache never reach one.";
+        let why =
+            "No block device has done any I/O lately. Reads from the page cache never reach one.";
         return widget::excuse(widget::panel(area, buffer, "devices", ""), buffer, why);
     };
 
     let [list, owners, shape] = area.layout(&Layout::vertical([
         Fill(1),
         Length(5),
-        Length(area.height * 2 / 5),
+        Length((area.height / 4).max(6)),
     ]));
+    let [list, chart] = table_and_chart(list, devices.len());
+    trail(history, history.devices.get(&device.device), chart, buffer);
     let columns: [Column<&Device>; _] = [
         Column("device", 11, &|row| text::safe(&row.device)),
         Column("throughput", 11, &|row| throughput(frame, row.bytes)),

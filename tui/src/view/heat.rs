@@ -3,7 +3,7 @@
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
-use ratatui::style::{Color, Style};
+use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ringtune_model::frame::Subject;
 use ringtune_model::kernel::{Cell, Path, Sum};
@@ -11,7 +11,7 @@ use ringtune_model::{Key, units};
 
 use super::{probed, whose};
 use crate::Dashboard;
-use crate::theme::{FAINT, PLAIN, STRONG, TUNER};
+use crate::theme::{FAINT, HEAT, PLAIN, STRONG, TUNER};
 use crate::widget::{self, Scale, percent, put};
 
 /// The classes of the probes' table, which double from the first.
@@ -21,11 +21,12 @@ const DEPTHS: u16 = 10;
 const LABEL_WIDTH: u16 = 4;
 
 /// The least share of the requests that each colour stands for, hottest first.
-const HEATS: [(f64, Color); 4] = [
-    (0.5, Color::Red),
-    (0.2, Color::Yellow),
-    (0.05, Color::Green),
-    (0.0, Color::Blue),
+/// Below the last, a square is left unfilled.
+const HEATS: [(f64, Style); 4] = [
+    (0.5, HEAT[3]),
+    (0.2, HEAT[2]),
+    (0.05, HEAT[1]),
+    (0.01, HEAT[0]),
 ];
 
 /// The requests of one size and depth, whatever path they took.
@@ -88,14 +89,16 @@ pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
         &format!("share of {} {what}", units::count(total)),
     );
 
-    let tall = (inside.height.saturating_sub(7) / DEPTHS).max(1);
+    let legend = legend(subject, inside.width);
+    let tall = (inside.height.saturating_sub(3 + legend.len() as u16) / DEPTHS).max(1);
     let pitch = (inside.width - LABEL_WIDTH) / SIZES;
-    let [head, grid, axis, _, key] = inside.layout(&Layout::vertical([
+    let [_, head, grid, axis, _, key] = inside.layout(&Layout::vertical([
+        Fill(1),
         Length(1),
         Length(DEPTHS * tall + 1),
         Length(1),
         Fill(1),
-        Length(4),
+        Length(legend.len() as u16),
     ]));
     let policy = subject.map(Subject::held_policy);
     let deep = policy
@@ -172,7 +175,7 @@ pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
             );
         }
     }
-    widget::lines(key, buffer, legend(subject, tall > 1, key.width));
+    widget::lines(key, buffer, legend);
 }
 
 fn paint(square: &Square, total: f64, area: Rect, buffer: &mut Buffer) {
@@ -184,16 +187,17 @@ fn paint(square: &Square, total: f64, area: Rect, buffer: &mut Buffer) {
             .for_each(|row| put(buffer, row, row.x, &format!("{:^width$}", "·"), FAINT));
     }
     let share = square.requests() / total;
-    let heat = HEATS
-        .iter()
-        .find(|(least, _)| share >= *least)
-        .map_or(Color::Reset, |heat| heat.1);
-    let style = Style::new().fg(heat).reversed();
+    let heat = HEATS.iter().find(|(least, _)| share + 0.005 >= *least);
+    let style = heat.map_or(PLAIN, |heat| heat.1.reversed());
     buffer.set_style(area, style);
     let first = format!(
         "{}{}{}",
         percent(share),
-        if width > 6 { " " } else { "" },
+        if width > 4 + square.paths().len() {
+            " "
+        } else {
+            ""
+        },
         square.paths()
     );
     let first = if first.len() > width {
@@ -212,7 +216,7 @@ fn paint(square: &Square, total: f64, area: Rect, buffer: &mut Buffer) {
     }
 }
 
-fn legend(subject: Option<&Subject>, timed: bool, width: u16) -> Vec<Line<'static>> {
+fn legend(subject: Option<&Subject>, width: u16) -> Vec<Line<'static>> {
     let mut paths = Line::default();
     for (letter, meaning) in [
         ("i", "inline"),
@@ -227,10 +231,10 @@ fn legend(subject: Option<&Subject>, timed: bool, width: u16) -> Vec<Line<'stati
     for (least, heat) in HEATS.into_iter().rev() {
         paths.push_span(Span::styled(
             format!(" ≥{} ", percent(least)),
-            Style::new().fg(heat).reversed(),
+            heat.reversed(),
         ));
     }
-    paths.extend((timed && width > 100).then(|| Span::styled("  with mean latency", FAINT)));
+    paths.extend((width > 110).then(|| Span::styled("  times are mean latencies", FAINT)));
     let Some(policy) = subject.map(Subject::held_policy) else {
         return vec![paths];
     };

@@ -21,6 +21,8 @@ use ringtune_model::kernel::{Shapes, Snapshot};
 use ringtune_model::{Histogram, text, units};
 
 use crate::Dashboard;
+use crate::history::History;
+use crate::trails::Trail;
 use crate::widget::{self, Scale, figure};
 
 const LEAST_COLUMNS: u16 = 80;
@@ -150,6 +152,29 @@ fn shapes(area: Rect, buffer: &mut Buffer, shapes: &Shapes) {
         Scale::Time,
         Ok(&shapes.latency_ns),
     );
+}
+
+/// The recent throughput of one process or device.
+fn trail(history: &History, trail: Option<&Trail>, area: Rect, buffer: &mut Buffer) {
+    let name = trail.map_or(String::new(), |trail| {
+        format!(" of {}", text::excerpt(&trail.name))
+    });
+    let inside = widget::panel(area, buffer, &format!("throughput{name}"), "");
+    widget::chart(inside, buffer, history.points_of(trail));
+}
+
+/// Splits `area` into a table of `rows` and, if that leaves room, a chart.
+fn table_and_chart(area: Rect, rows: usize) -> [Rect; 2] {
+    const LEAST_CHART_ROWS: u16 = 6;
+    // The table grows in steps, so that the chart does not jump with every row.
+    let table = (rows.clamp(1, 1000).next_power_of_two() as u16 + 3).max(area.height / 3);
+    let chart = Some(area.height.saturating_sub(table)).filter(|rows| *rows >= LEAST_CHART_ROWS);
+    let least = if area.height >= 20 {
+        LEAST_CHART_ROWS + 1
+    } else {
+        0
+    };
+    area.layout(&Layout::vertical([Fill(1), Length(chart.unwrap_or(least))]))
 }
 
 /// A count from the frame's interval, as so many a second.

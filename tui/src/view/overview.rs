@@ -8,8 +8,8 @@ use ringtune_model::{Key, text, units};
 
 use super::{dispatch, each_second, findings, throughput, tuner, whose};
 use crate::Dashboard;
-use crate::history::History;
-use crate::widget::{self, Point, Scale, figure, percent, share};
+use crate::history;
+use crate::widget::{self, Scale, figure, percent, share};
 
 const POLICY_ROWS: u16 = Key::ALL.len() as u16 + 2;
 
@@ -18,8 +18,8 @@ pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
     let spare = area.height - 21;
     let rows = [
         Fill(1),
-        Length(6 + (spare / 5).min(6)),
-        Length(5 + spare / 4),
+        Length(6 + (spare / 8).min(6)),
+        Length(5 + spare / 5),
     ];
     let [top, middle, bottom] = area.layout(&Layout::vertical(rows));
     let side_width = if area.width >= 110 { 30 } else { 26 };
@@ -31,7 +31,7 @@ pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
         &format!("throughput {}", throughput(frame, frame.bytes)),
         &headline(frame),
     );
-    widget::chart(inside, buffer, points(&dashboard.history, dashboard.zoom));
+    widget::chart(inside, buffer, dashboard.history.points(dashboard.zoom));
     if let Some(subject) = dashboard.subject() {
         let below = if side.height >= POLICY_ROWS + 4 {
             side.height - POLICY_ROWS
@@ -51,65 +51,31 @@ pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
     }
     histograms(dashboard, middle, buffer);
 
-    let width = bottom.width - 4;
     match dashboard.subject() {
         Some(subject) if subject.tuner.is_some() => {
             let inside = widget::panel(bottom, buffer, "decisions", &tuner::state(subject));
-            widget::lines(
-                inside,
-                buffer,
-                tuner::decisions(dashboard, width, inside.height.into()),
-            );
+            widget::lines(inside, buffer, tuner::latest_decisions(dashboard, inside));
         }
         _ => widget::lines(
             widget::panel(bottom, buffer, "findings", ""),
             buffer,
-            findings::brief(frame, width),
+            findings::brief(frame, bottom.width - 4),
         ),
     }
 }
 
-/// The chart's columns, newest first. A column keeps its frames as time moves on.
-fn points(history: &History, zoom: usize) -> impl Iterator<Item = Point<'_>> + Clone {
-    let (first, end) = (history.dropped, history.dropped + history.samples.len());
-    (first / zoom..end.div_ceil(zoom)).rev().map(move |column| {
-        let frames = (column * zoom).max(first) - first..((column + 1) * zoom).min(end) - first;
-        history
-            .samples
-            .range(frames)
-            .fold(Point::default(), |point, sample| Point {
-                bytes: point.bytes + sample.bytes as f64,
-                seconds: point.seconds + sample.interval_ns as f64 / 1e9,
-                change: sample.change.or(point.change),
-                phase: sample.phase.as_deref().or(point.phase),
-            })
-    })
-}
-
 /// Requests a second and the share of them that went to a worker.
 fn headline(frame: &Frame) -> String {
-    let (ios, handed) = match &frame.kernel {
-        Some(kernel) => (
-            kernel.uring.submitted,
-            kernel
-                .uring
-                .forced_async
-                .saturating_add(kernel.uring.fallback_async),
+    let point = history::point(frame);
+    let (ios, handed_over) = (point.ios as u64, point.handed_over as u64);
+    match share(handed_over, ios) {
+        Some(share) => format!(
+            "{} IOPS · {} async",
+            each_second(frame, ios),
+            percent(share)
         ),
-        None => match frame
-            .subjects
-            .iter()
-            .find_map(|subject| subject.stream.as_ref())
-        {
-            Some(stream) => (stream.counters.ios, stream.counters.handed_over),
-            None => return String::new(),
-        },
-    };
-    format!(
-        "{} IOPS · {} async",
-        each_second(frame, ios),
-        figure(share(handed, ios), percent)
-    )
+        None => String::new(),
+    }
 }
 
 fn policy(dashboard: &Dashboard, subject: &Subject, area: Rect, buffer: &mut Buffer) {

@@ -7,9 +7,10 @@ use ringtune_model::frame::Frame;
 use ringtune_model::kernel::{Operation, Process, Ring, Shapes, Snapshot, Totals};
 use ringtune_model::{text, units};
 
-use super::{each_second, p99, probed, shapes, throughput};
+use super::{each_second, p99, probed, shapes, table_and_chart, throughput, trail};
 use crate::Dashboard;
 use crate::dashboard::Browser;
+use crate::history::History;
 use crate::widget::{self, Column, figure, percent, share};
 
 /// A figure that processes and rings both have: its title and width, its value, and how that reads.
@@ -101,6 +102,9 @@ const BY_NAME: usize = ORDERING_MEASURES;
 const BY_PID: usize = ORDERING_MEASURES + 1;
 const ORDERS: usize = ORDERING_MEASURES + 2;
 
+/// A process that has gone quiet stays in the list for this many frames.
+const LINGER_FRAMES: usize = 20;
+
 /// A line of either table.
 struct Row<'a> {
     name: String,
@@ -112,6 +116,7 @@ struct Row<'a> {
 pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
     let Dashboard {
         frame,
+        history,
         browser,
         cursor,
         ..
@@ -121,13 +126,14 @@ pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
     };
     match browser.chosen.filter(|_| browser.opened) {
         Some(pid) => rings(frame, kernel, pid, cursor, area, buffer),
-        None => processes(frame, kernel, browser, cursor, area, buffer),
+        None => processes(frame, kernel, history, browser, cursor, area, buffer),
     }
 }
 
 fn processes(
     frame: &Frame,
     kernel: &Snapshot,
+    history: &History,
     browser: &mut Browser,
     cursor: &mut usize,
     area: Rect,
@@ -135,6 +141,16 @@ fn processes(
 ) {
     let mut listed = kernel.processes();
     let active = listed.len();
+    let resting = history
+        .processes
+        .idle()
+        .filter(|(_, trail)| trail.idle_frames <= LINGER_FRAMES);
+    listed.extend(resting.map(|(pid, trail)| {
+        let mut process = Process::default();
+        (process.pid, process.name) = (*pid, trail.name.clone());
+        process
+    }));
+    let known = listed.len();
     arrange(&mut listed, frame, browser);
     let followed = listed
         .iter()
@@ -159,10 +175,17 @@ fn processes(
         Length(shape_rows),
         Length(operation_rows),
     ]));
+    let [list, chart] = table_and_chart(list, known);
+    trail(
+        history,
+        browser.chosen.and_then(|pid| history.processes.get(&pid)),
+        chart,
+        buffer,
+    );
     let note = match browser.filter.as_str() {
         "" => format!("{active} active"),
         filter => format!(
-            "{} of {active} match \"{}\"",
+            "{} of {known} match \"{}\"",
             listed.len(),
             text::safe(filter)
         ),
@@ -193,8 +216,8 @@ fn processes(
     );
     match listed.get(*cursor) {
         Some(process) => shapes(shape, buffer, &process.shapes),
-        None if active == 0 => {
-            widget::excuse(inside, buffer, "No process used io_uring in this interval.")
+        None if known == 0 => {
+            widget::excuse(inside, buffer, "No process has used io_uring lately.")
         }
         None => widget::excuse(inside, buffer, "Nothing matches. Esc clears the filter."),
     }

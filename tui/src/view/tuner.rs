@@ -28,8 +28,14 @@ pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
             why,
         );
     };
-    let [top, bottom] = area.layout(&Layout::vertical([
+    let chart_rows = if area.height >= 33 {
+        area.height / 4
+    } else {
+        0
+    };
+    let [top, chart, bottom] = area.layout(&Layout::vertical([
         Length(Key::ALL.len() as u16 + 3),
+        Length(chart_rows),
         Fill(1),
     ]));
     let [left, right] = top.layout(&Layout::horizontal([Length(40), Fill(1)]));
@@ -53,9 +59,24 @@ pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
         None => widget::excuse(inside, buffer, explain(tuner.activity)),
     }
 
+    let inside = widget::panel(chart, buffer, "throughput", "");
+    widget::chart(inside, buffer, dashboard.history.points(dashboard.zoom));
+
+    // Scrolling goes by changes, so that only those on show are laid out.
     let title = format!("changes ({})", subject.change_count());
-    let log = decisions(dashboard, bottom.width - 4, usize::MAX);
-    widget::scrolled(bottom, buffer, &title, log, &mut dashboard.cursor);
+    let kept = dashboard.history.decisions.len();
+    dashboard.cursor = dashboard.cursor.min(kept.saturating_sub(1));
+    let inside = widget::panel(
+        bottom,
+        buffer,
+        &title,
+        if kept > 1 { "↑↓ scroll" } else { "" },
+    );
+    widget::lines(
+        inside,
+        buffer,
+        log(dashboard, dashboard.cursor, inside.width),
+    );
 }
 
 /// What the tuner is doing, in a few words.
@@ -74,46 +95,53 @@ pub fn state(subject: &Subject) -> String {
     parts.join(" · ")
 }
 
-/// About `most` lines of changes, the latest first.
-pub fn decisions(dashboard: &Dashboard, width: u16, most: usize) -> Vec<Line<'static>> {
-    let entry = |Decision {
-                     number,
-                     unix_ms,
-                     subject,
-                     change,
-                 }: &Decision| {
-        let lead = vec![
-            Span::styled(format!("{:4}", format!("▼{number} ")), TUNER.bold()),
-            Span::styled(dashboard.clock.time(*unix_ms) + " ", FAINT),
-        ];
-        let indent = " ".repeat(lead.iter().map(Span::width).sum());
-        let whose = subject
-            .as_ref()
-            .map_or(String::new(), |subject| format!("{subject}: "));
-        let mut lines = widget::hanging(
-            lead,
-            &(whose + &change.from.describe_change(&change.to)),
-            width,
-            STRONG,
-        );
-        lines.extend(widget::hanging(
-            vec![indent.into()],
-            &text::safe(&change.reason),
-            width,
-            PLAIN,
-        ));
-        lines
-    };
-    let mut lines: Vec<_> = dashboard
-        .history
-        .decisions
-        .iter()
-        .rev()
-        .flat_map(entry)
-        .take(most)
-        .collect();
-    if lines.is_empty() {
-        lines.push(Line::styled("No change yet.", FAINT));
+/// A change, and its reason below it.
+fn entry(dashboard: &Dashboard, decision: &Decision, width: u16) -> Vec<Line<'static>> {
+    let Decision {
+        number,
+        unix_ms,
+        subject,
+        change,
+    } = decision;
+    let lead = vec![
+        Span::styled(format!("{:4}", format!("▼{number} ")), TUNER.bold()),
+        Span::styled(dashboard.clock.time(*unix_ms) + " ", FAINT),
+    ];
+    let indent = " ".repeat(lead.iter().map(Span::width).sum());
+    let whose = subject
+        .as_ref()
+        .map_or(String::new(), |subject| format!("{subject}: "));
+    let what = whose + &change.from.describe_change(&change.to);
+    let mut lines = widget::hanging(lead, &what, width, STRONG);
+    lines.extend(widget::hanging(
+        vec![indent.into()],
+        &text::safe(&change.reason),
+        width,
+        PLAIN,
+    ));
+    lines
+}
+
+/// The lines of the changes, the latest first, less the `skipped` latest.
+fn log(dashboard: &Dashboard, skipped: usize, width: u16) -> impl Iterator<Item = Line<'static>> {
+    let decisions = &dashboard.history.decisions;
+    let none = decisions
+        .is_empty()
+        .then(|| Line::styled("No change yet.", FAINT));
+    let wanted = decisions.iter().rev().skip(skipped);
+    wanted
+        .flat_map(move |decision| entry(dashboard, decision, width))
+        .chain(none)
+}
+
+/// As much of the latest changes as fits in `area`. A reason that is cut short ends in `…`.
+pub fn latest_decisions(dashboard: &Dashboard, area: Rect) -> Vec<Line<'static>> {
+    let mut log = log(dashboard, 0, area.width.saturating_sub(2));
+    let mut lines: Vec<_> = log.by_ref().take(area.height.into()).collect();
+    if let (Some(last), Some(next)) = (lines.last_mut(), log.next())
+        && next.to_string().starts_with(' ')
+    {
+        last.push_span(Span::styled(" …", FAINT));
     }
     lines
 }

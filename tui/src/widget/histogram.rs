@@ -133,7 +133,7 @@ pub fn histogram(
             },
             buffer,
             count / tallest,
-            scale.style(),
+            &[scale.style()],
         );
     }
 
@@ -141,16 +141,29 @@ pub fn histogram(
     let ticks = [0]
         .into_iter()
         .chain((0..).map_while(|power| base.checked_pow(power)));
-    let mut free = axis.x;
-    for tick in ticks.filter(|&tick| (low..=doubling(high)).contains(&doubling(tick))) {
-        let label = scale.tick(tick);
-        let length = label.len() as u16;
-        let x = (left + slot_of(tick) * pitch + thickness / 2)
-            .saturating_sub(length / 2)
-            .max(axis.x);
-        if x >= free && x + length <= axis.right() {
-            put(buffer, axis, x, &label, FAINT);
-            free = x + length + 1;
-        }
+    let ticks: Vec<_> = ticks
+        .filter(|&tick| (low..=doubling(high)).contains(&doubling(tick)))
+        .map(|tick| {
+            let label = scale.tick(tick);
+            let (middle, length) = (
+                left + slot_of(tick) * pitch + thickness / 2,
+                label.len() as u16,
+            );
+            let x = middle
+                .saturating_sub(length / 2)
+                .min(axis.right().saturating_sub(length));
+            (x.max(axis.x), label)
+        })
+        .collect();
+    // Every tick if they all fit, or else every second, and so on.
+    let apart = |stride: &usize| {
+        let kept = ticks.iter().step_by(*stride);
+        kept.clone()
+            .zip(kept.skip(1))
+            .all(|((x, label), (next, _))| x + (label.len() as u16) < *next)
+    };
+    let stride = (1..).find(apart).unwrap_or(1);
+    for (x, label) in ticks.iter().step_by(stride) {
+        put(buffer, axis, *x, label, FAINT);
     }
 }

@@ -185,35 +185,48 @@ pub fn hanging(
 }
 
 /// A column that rises through `share` of `area`, to an eighth of a cell. Anything above zero shows.
-fn column(area: Rect, buffer: &mut Buffer, share: f64, style: Style) {
+/// `styles` are spread over the area from its foot to its top.
+fn column(area: Rect, buffer: &mut Buffer, share: f64, styles: &[Style]) {
     const EIGHTHS: [&str; 8] = ["▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
-    let eighths = (share.min(1.0) * 8.0 * f64::from(area.height)).round() as usize;
+    let height = usize::from(area.height);
+    let eighths = (share.min(1.0) * 8.0 * height as f64).round() as usize;
     let mut left = eighths.max(usize::from(share > 0.0));
-    for row in area.rows().rev() {
+    for (level, row) in area.rows().rev().enumerate() {
         let Some(top) = left.min(8).checked_sub(1) else {
             break;
         };
-        put(
-            buffer,
-            row,
-            row.x,
-            &EIGHTHS[top].repeat(row.width.into()),
-            style,
-        );
+        let style = Style::reset().patch(styles[level * styles.len() / height]);
+        for place in row.positions() {
+            buffer[place].set_symbol(EIGHTHS[top]).set_style(style);
+        }
         left -= top + 1;
     }
 }
 
-/// Writes `text` on the first line of `row` from column `x`, cut at the row's end.
+/// Writes `text` on the first line of `row` from column `x`, cut with `…` at the row's end.
 pub fn put(buffer: &mut Buffer, row: Rect, x: u16, text: &str, style: Style) {
     if !row.is_empty() && (row.left()..row.right()).contains(&x) {
-        buffer.set_stringn(
+        let row = Rect {
             x,
-            row.y,
-            text,
-            usize::from(row.right() - x),
-            Style::reset().patch(style),
+            width: row.right() - x,
+            height: 1,
+            ..row
+        };
+        fit(
+            row,
+            buffer,
+            Span::styled(text, Style::reset().patch(style)).into(),
         );
+    }
+}
+
+/// Draws `line` on `row`. One that is too long ends in `…`.
+pub fn fit(row: Rect, buffer: &mut Buffer, line: Line) {
+    if line.width() <= row.width.into() {
+        line.render(row, buffer);
+    } else if !row.is_empty() {
+        let (x, y) = buffer.set_line(row.x, row.y, &line, row.width - 1);
+        buffer[(x, y)].set_symbol("…");
     }
 }
 

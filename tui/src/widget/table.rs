@@ -3,8 +3,8 @@
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::text::Line;
-use ratatui::widgets::Widget;
 
+use super::fit;
 use crate::theme::{CHOSEN, FAINT, STRONG};
 
 /// A column's title and width, and how to write a row's cell in it.
@@ -53,7 +53,7 @@ pub fn table<Row>(
             } else {
                 line.right_aligned()
             };
-            line.render(Rect { x, width, ..row }, buffer);
+            fit(Rect { x, width, ..row }, buffer, line);
         };
         write(
             Line::styled(
