@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -43,11 +44,11 @@ impl Input {
         self.edges[self.paths.len()]
     }
 
-    /// The index of the file that holds `block`, and the block's number in that file.
+    /// The index of the file that holds `block`, and that file's own numbers from there on.
     #[inline]
-    pub fn locate(&self, block: u64) -> (usize, u64) {
+    pub fn locate(&self, block: u64) -> (usize, Range<u64>) {
         let file = self.edges[1..self.paths.len()].partition_point(|&edge| edge <= block);
-        (file, block - self.edges[file])
+        (file, block - self.edges[file]..self.edges[file + 1] - self.edges[file])
     }
 
     /// Drops these files' pages from the page cache. Only clean pages can go, so a first eviction
@@ -116,7 +117,7 @@ mod tests {
         assert_eq!(input.blocks(), 3);
         assert_eq!(
             [0, 1, 2].map(|block| input.locate(block)),
-            [(1, 0), (1, 1), (3, 0)]
+            [(1, 0..2), (1, 1..2), (3, 0..1)]
         );
     }
 }

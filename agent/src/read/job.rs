@@ -5,13 +5,12 @@ use std::sync::atomic::AtomicBool;
 use std::time::Instant;
 
 use anyhow::Result;
-use uring_engine::{
-    BlockId, Control, Engine, Error, File, FileOptions, StreamOptions, Stripe, Yielding,
-};
+use uring_engine::{Control, Engine, Error, StreamOptions, Yielding};
 
 use super::consumer::{Consumer, Tally};
-use super::plan::{Phase, Plan, Setup};
-use super::verify::{self, BadPage, Verify};
+use super::files::Files;
+use super::plan::{Phase, Plan};
+use super::verify::BadPage;
 use super::workload::{Order, Workload};
 
 /// Passes to make over one phase's input, unless halted.
@@ -35,7 +34,7 @@ pub struct Job<'a> {
     number: u64,
     halt: &'a AtomicBool,
     /// The latest phase, and its files.
-    open: Option<(usize, Files)>,
+    open: Option<(usize, Files<'a>)>,
     engine: Engine,
 }
 
@@ -74,7 +73,7 @@ impl<'a> Job<'a> {
             None => Files::open(&self.engine, setup, phase)?,
         };
         if phase.load.evict {
-            files.members.iter().for_each(File::invalidate);
+            files.invalidate();
         }
 
         let steps = phase.order.share(self.number, setup.jobs);
@@ -111,41 +110,16 @@ impl<'a> Job<'a> {
     }
 }
 
-struct Files {
-    members: Vec<File>,
-    stripe: Option<Stripe>,
-}
-
-impl Files {
-    fn open(engine: &Engine, setup: &Setup, phase: &Phase) -> Result<Self> {
-        let members = phase.input.paths.iter().map(|path| {
-            let mut options = FileOptions::new().direct(phase.load.direct);
-            if setup.verify == Some(Verify::Postgres) {
-                options = verify::postgres_pages(options, path);
-            }
-            engine.open_with(path, options)
-        });
-        let members = members.collect::<Result<Vec<_>, _>>()?;
-        let stripe = setup
-            .stripe_blocks
-            .map(|unit| Stripe::new(members.clone(), unit));
-        Ok(Self {
-            stripe: stripe.transpose()?,
-            members,
-        })
-    }
-}
-
 struct Reader<'a> {
     engine: &'a Engine,
     phase: &'a Phase,
-    files: &'a Files,
+    files: &'a Files<'a>,
     consumer: Consumer<'a>,
     /// What is left of this pass's limit. The stream is not told, just as under LIMIT.
     wanted: u64,
 }
 
-impl<'a> Reader<'a> {
+impl Reader<'_> {
     /// Returns whether the pass came to its end.
     fn pass(&mut self, steps: Range<u64>, limit: u64) -> Result<bool> {
         let Phase { order, load, .. } = self.phase;
@@ -170,7 +144,7 @@ impl<'a> Reader<'a> {
     }
 
     fn plain_scan(&mut self, steps: Range<u64>) -> Result<()> {
-        let blocks = self.phase.order.walk(steps).flatten().map(self.locator());
+        let blocks = self.files.blocks(self.phase.order.runs(steps));
         let mut stream = self.engine.stream(blocks, self.options());
         while self.wants_more() {
             match stream.next() {
@@ -184,7 +158,8 @@ impl<'a> Reader<'a> {
     }
 
     fn index_scan(&mut self, steps: Range<u64>) -> Result<()> {
-        let locate = self.locator();
+        let files = self.files;
+        let locate = move |block| files.locate(block).0;
         let batches = self.phase.order.batches(steps);
         let batches = batches.map(|batch| batch.map(move |block| (block.map(locate), ())));
         let yielding = self.phase.load.yielding.unwrap_or(Yielding::Adaptive);
@@ -205,17 +180,6 @@ impl<'a> Reader<'a> {
         }
         self.consumer.tally.batches += scan.batches_loaded();
         Ok(())
-    }
-
-    fn locator(&self) -> impl Fn(u64) -> BlockId + Copy + use<'a> {
-        let (input, files) = (&self.phase.input, self.files);
-        move |block| match &files.stripe {
-            Some(stripe) => stripe.block(block),
-            None => {
-                let (file, number) = input.locate(block);
-                files.members[file].block(number)
-            }
-        }
     }
 
     fn options(&self) -> StreamOptions {

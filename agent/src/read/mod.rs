@@ -6,6 +6,7 @@
 mod conductor;
 mod consumer;
 mod demo;
+mod files;
 mod input;
 mod job;
 mod load;

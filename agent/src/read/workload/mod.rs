@@ -153,27 +153,37 @@ impl Order {
         )
     }
 
-    /// Cuts `steps` into the leaf pages of an index.
+    /// Cuts `steps` into the leaf pages of an index, whose entries may need no block.
     pub fn batches(
         &self,
         steps: Range<u64>,
     ) -> impl Iterator<Item = impl Iterator<Item = Option<u64>>> {
-        pieces(steps, BATCH_ENTRIES).map(|batch| self.walk(batch))
+        pieces(steps, BATCH_ENTRIES).map(move |batch| batch.map(move |step| self.block(step)))
     }
 
-    /// The block of each step in `steps`, or `None` for a step that needs no block.
-    pub fn walk(&self, steps: Range<u64>) -> impl Iterator<Item = Option<u64>> {
-        let mut run = match self {
-            Self::Generated(table) if table.workload == Workload::Vacuum => {
-                table.gap_at(steps.start)
-            }
-            _ => 0..0,
-        };
-        steps.map(move |step| match self {
-            Self::Listed(blocks) => Some(blocks[step as usize]),
-            Self::Generated(generator) => generator.block(step, &mut run),
-        })
+    /// The blocks of `steps`, in runs of neighbours, so that a block costs next to nothing.
+    pub fn runs(&self, mut steps: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let runs = std::iter::from_fn(move || {
+            let step = steps.next()?;
+            Some(match self {
+                Self::Listed(_) => only(self.block(step)),
+                Self::Generated(generator) => generator.run(step, &mut steps),
+            })
+        });
+        runs.filter(|run| !run.is_empty())
     }
+
+    #[inline]
+    fn block(&self, step: u64) -> Option<u64> {
+        match self {
+            Self::Listed(blocks) => Some(blocks[step as usize]),
+            Self::Generated(generator) => generator.block(step),
+        }
+    }
+}
+
+fn only(block: Option<u64>) -> Range<u64> {
+    block.map_or(0..0, |block| block..block + 1)
 }
 
 fn pieces(steps: Range<u64>, length: u64) -> impl Iterator<Item = Range<u64>> {
@@ -184,25 +194,32 @@ fn pieces(steps: Range<u64>, length: u64) -> impl Iterator<Item = Range<u64>> {
 }
 
 impl Generator {
-    /// `run` carries a run of `random`, or a gap of `vacuum`, from one step to the next.
+    /// The blocks of `step`, and of as many of the `later` steps as it takes along.
     #[inline]
-    fn block(&self, step: u64, run: &mut Range<u64>) -> Option<u64> {
-        match self.workload {
-            Workload::Seq | Workload::Prewarm => Some(step),
+    fn run(&self, step: u64, later: &mut Range<u64>) -> Range<u64> {
+        let (first, most) = match self.workload {
+            Workload::Seq | Workload::Prewarm => (step, u64::MAX),
             Workload::Random => {
-                if run.is_empty() {
-                    let first = self.runs.at(step / self.run_blocks) * self.run_blocks;
-                    *run = first + step % self.run_blocks..first + self.run_blocks;
-                }
-                run.next().filter(|&block| block < self.blocks)
+                let (run, within) = (step / self.run_blocks, step % self.run_blocks);
+                (self.runs.at(run) * self.run_blocks + within, self.run_blocks - within)
             }
+            Workload::Vacuum if self.changed(step) => {
+                let mut ahead = step + 1..self.blocks.min(step + VACUUM_GAP_BLOCKS + 1);
+                return step..ahead.find(|&at| self.changed(at)).unwrap_or(step + 1);
+            }
+            _ => return only(self.block(step)),
+        };
+        let length = most.min(later.end - step);
+        later.start = step + length;
+        first..self.blocks.min(first + length)
+    }
+
+    /// The block of a step that is not part of a longer run, if it needs one.
+    #[inline]
+    fn block(&self, step: u64) -> Option<u64> {
+        match self.workload {
+            Workload::Seq | Workload::Prewarm | Workload::Random | Workload::Vacuum => None,
             Workload::Bitmap => self.chosen(step, BITMAP_ODDS).then_some(step),
-            Workload::Vacuum => {
-                if self.changed(step) {
-                    *run = self.gap_at(step);
-                }
-                run.contains(&step).then_some(step)
-            }
             Workload::Index => Some(step / BLOCK_ROWS),
             Workload::IndexBackward => Some(self.blocks - 1 - step / BLOCK_ROWS),
             Workload::IndexRandom => Some(self.any_block(step)),
@@ -221,16 +238,6 @@ impl Generator {
 
     fn any_block(&self, step: u64) -> u64 {
         scatter(!self.seed, step) % self.blocks
-    }
-
-    /// What vacuum reads from the last changed block up to `block`: that one, and the gap after it
-    /// if the gap is short.
-    fn gap_at(&self, block: u64) -> Range<u64> {
-        let mut behind = (block.saturating_sub(VACUUM_GAP_BLOCKS)..=block).rev();
-        behind.find(|&at| self.changed(at)).map_or(0..0, |first| {
-            let mut ahead = first + 1..self.blocks.min(first + VACUUM_GAP_BLOCKS + 1);
-            first..ahead.find(|&at| self.changed(at)).unwrap_or(first + 1)
-        })
     }
 
     fn logged_block(&self, record: u64) -> Option<u64> {
@@ -254,7 +261,7 @@ mod tests {
 
     fn blocks_of(workload: Workload, seed: u64) -> Vec<u64> {
         let order = Order::generate(workload, BLOCKS, 4, seed);
-        order.walk(0..order.step_count()).flatten().collect()
+        order.runs(0..order.step_count()).flatten().collect()
     }
 
     #[test]
@@ -264,9 +271,11 @@ mod tests {
                 let order = Order::generate(workload, blocks, 4, 7);
                 let end = order.step_count();
                 let scans = (0..3).flat_map(|job| order.scans(order.share(job, 3), Some(10)));
-                let pieces = scans.flat_map(|scan| order.batches(scan)).flatten();
-                assert!(pieces.eq(order.walk(0..end)), "{workload:?} over {blocks}");
-                assert!(order.walk(0..end).flatten().all(|block| block < blocks));
+                let pieces = scans.flat_map(|scan| order.runs(scan)).flatten();
+                assert!(pieces.eq(order.runs(0..end).flatten()), "{workload:?} over {blocks}");
+                assert!(order.runs(0..end).flatten().all(|block| block < blocks));
+                let entries = order.batches(0..end).flatten().flatten();
+                assert!(!workload.is_index() || entries.eq(order.runs(0..end).flatten()));
             }
         }
     }
