@@ -1,8 +1,5 @@
 //! `ringtune demo`: scratch data, read in phases that call for different policies.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -16,6 +13,7 @@ use super::plan::{Phase, Plan, Setup};
 use super::session::Session;
 use crate::live::{self, Live};
 use crate::pilot::PolicyArgs;
+use crate::scratch::{self, CHUNK_BYTES, Scratch};
 
 /// Each phase's name, and its load as `run --phase` takes it.
 const PHASES: [(&str, &str); 5] = [
@@ -27,7 +25,6 @@ const PHASES: [(&str, &str); 5] = [
 ];
 const LONGEST_PHASE: Duration = Duration::from_secs(6);
 const USUAL_BYTES: u64 = 512 << 20;
-const CHUNK_BYTES: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,12 +48,12 @@ impl Args {
         let policy = self.policy.plan()?;
         let live = self.output.open()?;
         let folder = text::path(&self.dir);
-        let files = self.scratch_files(&live).with_context(|| {
+        let [cached, cold] = &self.scratch_files(&live).with_context(|| {
             format!("cannot make scratch data in {folder} (--dir chooses another folder)")
         })?;
-        let Some([cached, cold]) = &files else {
+        if live.interrupted() {
             return Ok(ExitCode::SUCCESS);
-        };
+        }
 
         let setup = Setup::default();
         let duration = Some(LONGEST_PHASE.min(self.duration / PHASES.len() as u32));
@@ -73,7 +70,7 @@ impl Args {
             } else {
                 cached
             };
-            let path = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+            let path = file.path();
             if load.direct && rustix::fs::open(&path, OFlags::DIRECT, Mode::empty()).is_err() {
                 live::note("This filesystem has no direct I/O, so every cold phase evicts instead");
                 (load.direct, load.evict) = (false, true);
@@ -98,11 +95,9 @@ impl Args {
         .run(live)
     }
 
-    /// Two files without names, which the kernel removes however the process ends.
-    /// `None` if a signal came first.
-    fn scratch_files(&self, live: &Live) -> Result<Option<[File; 2]>> {
-        let disk = rustix::fs::statvfs(&self.dir).map_err(io::Error::from)?;
-        let free = disk.f_bavail * disk.f_frsize;
+    /// One file to stay cached and one to be read cold. A signal cuts them short.
+    fn scratch_files(&self, live: &Live) -> Result<[Scratch; 2]> {
+        let free = scratch::free_bytes(&self.dir)?;
         let bytes = self
             .size
             .unwrap_or(USUAL_BYTES.min(free / 2))
@@ -112,31 +107,11 @@ impl Args {
             bytes <= free / 2,
             "{size} is over half of the {room} free; lower --size"
         );
-        let mut files = [
-            tempfile::tempfile_in(&self.dir)?,
-            tempfile::tempfile_in(&self.dir)?,
-        ];
         live::note(&format!(
             "Making {size} of scratch data in {}",
             text::path(&self.dir)
         ));
-
-        let mut chunk = vec![0; CHUNK_BYTES as usize];
-        let mut random = fastrand::Rng::with_seed(0);
-        random.fill(&mut chunk);
-        for file in &mut files {
-            for _ in 0..(bytes / 2).div_ceil(CHUNK_BYTES) {
-                if live.interrupted() {
-                    return Ok(None);
-                }
-                // No two pages are alike, so a filesystem can neither compress nor share them.
-                chunk
-                    .chunks_mut(4096)
-                    .for_each(|page| random.fill(&mut page[..8]));
-                file.write_all(&chunk)?;
-            }
-            file.sync_data()?;
-        }
-        Ok(Some(files))
+        let half = || Scratch::new(&self.dir, bytes / 2, || live.interrupted());
+        Ok([half()?, half()?])
     }
 }

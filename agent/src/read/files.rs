@@ -25,8 +25,14 @@ impl<'a> Files<'a> {
             engine.open_with(path, options)
         });
         let members = members.collect::<Result<Vec<_>, _>>()?;
-        let stripe = setup.stripe_blocks.map(|unit| Stripe::new(members.clone(), unit));
-        Ok(Self { input: &phase.input, stripe: stripe.transpose()?, members })
+        let stripe = setup
+            .stripe_blocks
+            .map(|unit| Stripe::new(members.clone(), unit));
+        Ok(Self {
+            input: &phase.input,
+            stripe: stripe.transpose()?,
+            members,
+        })
     }
 
     /// Drops the files' blocks from the pool.
@@ -41,12 +47,21 @@ impl<'a> Files<'a> {
             return (stripe.block(block), 1);
         }
         let (file, numbers) = self.input.locate(block);
-        (self.members[file].block(numbers.start), numbers.end - numbers.start)
+        (
+            self.members[file].block(numbers.start),
+            numbers.end - numbers.start,
+        )
     }
 
     /// The names of the blocks of `runs`, none of which may be empty.
     pub fn blocks(&self, runs: impl Iterator<Item = Range<u64>>) -> impl Iterator<Item = BlockId> {
-        Blocks { files: self, runs, rest: 0..0, next: self.members[0].block(0), left: 0 }
+        Blocks {
+            files: self,
+            runs,
+            rest: 0..0,
+            next: self.members[0].block(0),
+            left: 0,
+        }
     }
 }
 

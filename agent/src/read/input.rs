@@ -48,7 +48,10 @@ impl Input {
     #[inline]
     pub fn locate(&self, block: u64) -> (usize, Range<u64>) {
         let file = self.edges[1..self.paths.len()].partition_point(|&edge| edge <= block);
-        (file, block - self.edges[file]..self.edges[file + 1] - self.edges[file])
+        (
+            file,
+            block - self.edges[file]..self.edges[file + 1] - self.edges[file],
+        )
     }
 
     /// Drops these files' pages from the page cache. Only clean pages can go, so a first eviction

@@ -201,7 +201,10 @@ impl Generator {
             Workload::Seq | Workload::Prewarm => (step, u64::MAX),
             Workload::Random => {
                 let (run, within) = (step / self.run_blocks, step % self.run_blocks);
-                (self.runs.at(run) * self.run_blocks + within, self.run_blocks - within)
+                (
+                    self.runs.at(run) * self.run_blocks + within,
+                    self.run_blocks - within,
+                )
             }
             Workload::Vacuum if self.changed(step) => {
                 let mut ahead = step + 1..self.blocks.min(step + VACUUM_GAP_BLOCKS + 1);
@@ -272,7 +275,10 @@ mod tests {
                 let end = order.step_count();
                 let scans = (0..3).flat_map(|job| order.scans(order.share(job, 3), Some(10)));
                 let pieces = scans.flat_map(|scan| order.runs(scan)).flatten();
-                assert!(pieces.eq(order.runs(0..end).flatten()), "{workload:?} over {blocks}");
+                assert!(
+                    pieces.eq(order.runs(0..end).flatten()),
+                    "{workload:?} over {blocks}"
+                );
                 assert!(order.runs(0..end).flatten().all(|block| block < blocks));
                 let entries = order.batches(0..end).flatten().flatten();
                 assert!(!workload.is_index() || entries.eq(order.runs(0..end).flatten()));
