@@ -1,0 +1,12 @@
+//! `run`, `demo` and `sweep`, from the command line, against the real kernel.
+
+mod control;
+mod data;
+mod delivery;
+mod demo;
+mod footprint;
+mod kernel;
+mod postgres;
+mod refusals;
+mod sweep;
+mod workloads;
