@@ -1,3 +1,0 @@
-//! The reads benchmarks.
-
-fn main() {}
