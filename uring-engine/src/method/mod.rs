@@ -137,9 +137,7 @@ pub(crate) fn open(kind: MethodKind) -> Result<Opened, Error> {
         MethodKind::IoUring => Box::new(uring::Uring::new(&mut notes)?),
         MethodKind::Sync => Box::new(sync::Blocking::default()),
         MethodKind::Worker => Box::new(Workers::new()),
-        MethodKind::Uringlet => {
-            return Err(Error::Invalid("this build has no uringlet method".into()));
-        }
+        MethodKind::Uringlet => Box::new(uringlet::Uringlet::new()?),
         MethodKind::Auto => {
             return match open(MethodKind::IoUring) {
                 Err(Error::Ring { cause, .. }) => {

@@ -1,1 +1,86 @@
-//! The `uringlet` method.
+//! The `uringlet` method: one worker at a time owns the submission queue, and runs its requests as
+//! plain blocking calls. When a call blocks, the worker stays with it and another takes the queue.
+//!
+//! User space is not told when a thread blocks, so a call counts as blocked once it lasts. The
+//! submitter notices while it waits, and a watchdog when it does not. While calls keep blocking, the
+//! owner gives the queue up before each.
+
+mod crew;
+mod seat;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    io,
+    sync::{Arc, mpsc::Receiver},
+};
+
+use super::{Bell, Completion, Method, Op, Request};
+use crate::Error;
+use crew::{Crew, Submitter};
+
+pub(super) struct Uringlet {
+    crew: Arc<Crew>,
+    submitter: Submitter,
+    completions: Receiver<Completion>,
+}
+
+impl Uringlet {
+    pub(super) fn new() -> Result<Self, Error> {
+        let (crew, submitter, completions) = Crew::start().map_err(|error| Error::Host {
+            action: "start a thread for the uringlet method".into(),
+            error,
+        })?;
+        Ok(Self {
+            crew,
+            submitter,
+            completions,
+        })
+    }
+
+    fn wait(&self) -> io::Result<Completion> {
+        match self.crew.watch_for(|| self.completions.try_recv().ok()) {
+            Some(completion) => Ok(completion),
+            None => self.completions.recv().map_err(io::Error::other),
+        }
+    }
+}
+
+impl Method for Uringlet {
+    fn push(&mut self, mut request: Request) {
+        // Verifying would hold up the queue. The policy's `complete` says where it runs instead.
+        if !matches!(request.op(), Op::Verify(_)) {
+            request.check = None;
+        }
+        self.submitter.push(request);
+    }
+
+    fn submit(&mut self) -> io::Result<()> {
+        self.submitter.submit(&self.crew);
+        Ok(())
+    }
+
+    fn reap(&mut self, wait: bool, done: &mut Vec<Completion>) -> io::Result<()> {
+        if wait {
+            self.submit()?;
+            done.push(self.wait()?);
+        }
+        done.extend(self.completions.try_iter());
+        Ok(())
+    }
+
+    fn watch(&mut self, bell: &Bell) -> io::Result<()> {
+        self.crew.ring_from_now_on(bell);
+        Ok(())
+    }
+
+    fn set_workers(&mut self, cap: Option<u32>) {
+        self.crew.set_cap(cap);
+    }
+}
+
+impl Drop for Uringlet {
+    fn drop(&mut self) {
+        self.crew.dismiss();
+    }
+}

@@ -1,0 +1,297 @@
+//! The threads of a uringlet: the owner, those that are blocked or asleep, and the watchdog.
+//!
+//! No request is left without a worker. The submitter publishes a request and then looks at the
+//! seat; whoever empties the seat then looks for requests. One of the two sees the other.
+
+use std::{
+    hint, io,
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, AtomicU64, Ordering::*},
+        mpsc::{self, Receiver, Sender},
+    },
+    thread::{self, Thread},
+    time::{Duration, Instant},
+};
+
+use super::seat::{Call, Seat};
+use crate::{
+    lock,
+    method::{Bell, Completion, Op, Request},
+};
+
+/// A call that lasts this long counts as blocked. Nobody spins for longer.
+const PATIENCE: Duration = Duration::from_micros(50);
+/// How often the watchdog looks. Each look costs a wake-up.
+const WATCH_PERIOD: Duration = Duration::from_millis(1);
+/// How long a spare worker stays.
+const IDLE_LIMIT: Duration = Duration::from_secs(5);
+/// The most workers when the policy names no cap.
+const DEFAULT_CAP: usize = 256;
+
+/// A count on a cache line of its own.
+#[derive(Default)]
+#[repr(align(128))]
+struct Count(AtomicU64);
+
+pub(super) struct Crew {
+    seat: Seat,
+    submitted: Count,
+    taken: Count,
+    /// Only the owner locks it, so nobody ever waits.
+    requests: Queue,
+    completions: Sender<Completion>,
+    bell: OnceLock<Bell>,
+    /// The latest call to be timed had blocked, so the next is expected to.
+    blocking: AtomicBool,
+    roster: Mutex<Roster>,
+    watchdog: OnceLock<Thread>,
+    watchdog_sleeps: AtomicBool,
+    dismissed: AtomicBool,
+    /// Whether a thread that spins keeps the one that it waits for from running.
+    one_core: bool,
+}
+
+#[repr(align(128))]
+struct Queue(Mutex<Receiver<Request>>);
+
+struct Roster {
+    /// The latest to fall asleep is the first to be woken, so that spare workers time out.
+    asleep: Vec<Thread>,
+    workers: usize,
+    cap: usize,
+}
+
+/// The submitting end of the queue.
+pub(super) struct Submitter {
+    requests: Sender<Request>,
+    pushed: u64,
+    submitted: u64,
+}
+
+impl Submitter {
+    /// An owner that is awake starts on the request at once.
+    pub(super) fn push(&mut self, request: Request) {
+        // The crew holds the other end, and outlives this one.
+        let _ = self.requests.send(request);
+        self.pushed += 1;
+    }
+
+    /// Makes a system call only if nobody owns the queue.
+    pub(super) fn submit(&mut self, crew: &Arc<Crew>) {
+        if self.submitted < self.pushed {
+            self.submitted = self.pushed;
+            crew.submitted.0.store(self.pushed, SeqCst);
+            crew.summon();
+        }
+    }
+}
+
+impl Crew {
+    pub(super) fn start() -> io::Result<(Arc<Self>, Submitter, Receiver<Completion>)> {
+        let ((push, requests), (completions, reap)) = (mpsc::channel(), mpsc::channel());
+        let crew = Arc::new(Self {
+            seat: Seat::default(),
+            submitted: Count::default(),
+            taken: Count::default(),
+            requests: Queue(Mutex::new(requests)),
+            completions,
+            bell: OnceLock::new(),
+            blocking: AtomicBool::new(false),
+            roster: Mutex::new(Roster {
+                asleep: Vec::new(),
+                workers: 1,
+                cap: DEFAULT_CAP,
+            }),
+            watchdog: OnceLock::new(),
+            watchdog_sleeps: AtomicBool::new(false),
+            dismissed: AtomicBool::new(false),
+            one_core: thread::available_parallelism().is_ok_and(|cores| cores.get() == 1),
+        });
+        let watchdog = crew.spawn("uringlet-watch", Self::keep_watch)?;
+        crew.watchdog.get_or_init(|| watchdog);
+        (crew.spawn("uringlet", Self::work)).inspect_err(|_| crew.dismiss())?;
+        let submitter = Submitter {
+            requests: push,
+            pushed: 0,
+            submitted: 0,
+        };
+        Ok((crew, submitter, reap))
+    }
+
+    fn spawn(self: &Arc<Self>, name: &str, body: fn(&Arc<Self>)) -> io::Result<Thread> {
+        let (crew, builder) = (Arc::clone(self), thread::Builder::new().name(name.into()));
+        Ok(builder.spawn(move || body(&crew))?.thread().clone())
+    }
+
+    pub(super) fn ring_from_now_on(&self, bell: &Bell) {
+        self.bell.get_or_init(|| bell.clone());
+    }
+
+    /// Workers beyond a lowered cap leave as soon as their calls end.
+    pub(super) fn set_cap(&self, cap: Option<u32>) {
+        let mut roster = lock(&self.roster);
+        roster.cap = cap.map_or(DEFAULT_CAP, |cap| cap.max(1) as usize);
+        if roster.workers > roster.cap {
+            roster.asleep.drain(..).for_each(|worker| worker.unpark());
+        }
+    }
+
+    pub(super) fn dismiss(&self) {
+        self.dismissed.store(true, SeqCst);
+        let roster = lock(&self.roster);
+        let everybody = roster.asleep.iter().chain(self.watchdog.get());
+        everybody.for_each(Thread::unpark);
+    }
+
+    /// Spins for what the owner's call will bring. If it does not come, the call has blocked.
+    pub(super) fn watch_for<T>(self: &Arc<Self>, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+        if let Some(found) = look() {
+            return Some(found);
+        }
+        if self.blocking.load(Relaxed) {
+            return None;
+        }
+        let found = self.spin(look);
+        if found.is_none()
+            && let Some(call) = self.seat.call()
+        {
+            self.relieve(call);
+        }
+        found
+    }
+
+    fn spin<T>(&self, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+        let mut deadline = None;
+        loop {
+            if let Some(found) = look() {
+                return Some(found);
+            }
+            let now = Instant::now();
+            if now >= *deadline.get_or_insert(now + PATIENCE) {
+                return None;
+            }
+            match self.one_core {
+                true => thread::yield_now(),
+                false => hint::spin_loop(),
+            }
+        }
+    }
+
+    fn relieve(self: &Arc<Self>, call: Call) {
+        if self.seat.unseat(call) {
+            self.summon();
+        }
+    }
+
+    /// Sends for a worker, if requests wait and nobody owns the queue.
+    ///
+    /// If none can be had, the offer stands, and the first whose call ends takes it up.
+    fn summon(self: &Arc<Self>) {
+        if !(self.seat.is_vacant() && self.has_requests() && self.seat.offer()) {
+            return;
+        }
+        let mut roster = lock(&self.roster);
+        if let Some(worker) = roster.asleep.pop() {
+            drop(roster);
+            worker.unpark();
+        } else if roster.workers < roster.cap {
+            roster.workers += usize::from(self.spawn("uringlet", Self::work).is_ok());
+        }
+    }
+
+    fn has_requests(&self) -> bool {
+        self.taken.0.load(SeqCst) < self.submitted.0.load(SeqCst)
+    }
+
+    fn work(self: &Arc<Self>) {
+        let me = thread::current();
+        let mut roster = lock(&self.roster);
+        let mut expired = false;
+        while roster.workers <= roster.cap && !self.dismissed.load(SeqCst) {
+            if (self.has_requests() || self.seat.is_offered()) && self.seat.take() {
+                drop(roster);
+                self.own();
+                (roster, expired) = (lock(&self.roster), false);
+            } else if expired && roster.workers > 1 {
+                break;
+            } else {
+                roster.asleep.push(me.clone());
+                drop(roster);
+                let since = Instant::now();
+                thread::park_timeout(IDLE_LIMIT);
+                expired = since.elapsed() >= IDLE_LIMIT;
+                roster = lock(&self.roster);
+                roster.asleep.retain(|worker| worker.id() != me.id());
+            }
+        }
+        roster.workers -= 1;
+        // This worker may be the one that was sent for.
+        if let Some(other) = roster
+            .asleep
+            .pop_if(|_| self.has_requests() || self.seat.is_offered())
+        {
+            other.unpark();
+        }
+    }
+
+    /// Runs requests for as long as this worker owns the queue.
+    fn own(self: &Arc<Self>) {
+        while let Some(request) = self.spin(|| lock(&self.requests.0).try_recv().ok()) {
+            let number = self.taken.0.load(Relaxed);
+            self.taken.0.store(number + 1, Release);
+            if self.blocking.load(Relaxed) || always_blocks(request.op()) {
+                self.seat.leave();
+                self.summon();
+                let start = Instant::now();
+                let completion = request.run();
+                self.blocking.store(start.elapsed() >= PATIENCE, Relaxed);
+                return self.post(completion);
+            }
+            let call = self.seat.begin(number);
+            if self.watchdog_sleeps.load(SeqCst) && self.watchdog_sleeps.swap(false, SeqCst) {
+                self.watchdog.wait().unpark();
+            }
+            let completion = request.run();
+            if !self.seat.end(call) {
+                self.blocking.store(true, Relaxed);
+                return self.post(completion);
+            }
+            self.post(completion);
+        }
+        self.seat.leave();
+    }
+
+    fn post(&self, completion: Completion) {
+        // This fails only once the method is dropped, when nobody wants to know.
+        let _ = self.completions.send(completion);
+        if let Some(bell) = self.bell.get() {
+            bell.ring();
+        }
+    }
+
+    /// Relieves an owner that is in the same call a period later. It sleeps while none are made.
+    fn keep_watch(self: &Arc<Self>) {
+        while !self.dismissed.load(SeqCst) {
+            let call = self.seat.call();
+            thread::sleep(WATCH_PERIOD);
+            if let Some(call) = call {
+                self.relieve(call);
+            } else if self.seat.is_vacant() {
+                self.watchdog_sleeps.store(true, SeqCst);
+                if self.seat.call().is_none() {
+                    thread::park();
+                }
+                self.watchdog_sleeps.store(false, SeqCst);
+            }
+        }
+    }
+}
+
+fn always_blocks(op: &Op) -> bool {
+    match op {
+        Op::Read(transfer) | Op::Write(transfer) => transfer.direct,
+        Op::Sync { .. } => true,
+        Op::Unlink { .. } | Op::Verify(_) => false,
+    }
+}

@@ -1,0 +1,72 @@
+//! Who owns the submission queue, in one atomic word.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+const VACANT: u64 = 0;
+/// Vacant, and a worker has been sent for.
+const OFFERED: u64 = 1;
+/// The owner is between calls, where nobody can unseat it.
+const TAKEN: u64 = 2;
+/// Any word from this one up is the number of the call that the owner is in.
+const FIRST_CALL: u64 = 3;
+
+/// One call by an owner. No two are equal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Call(u64);
+
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct Seat(AtomicU64);
+
+impl Seat {
+    fn change(&self, from: u64, to: u64) -> bool {
+        self.0.compare_exchange(from, to, SeqCst, SeqCst).is_ok()
+    }
+
+    /// Whether nobody owns the queue or has been sent for.
+    pub(super) fn is_vacant(&self) -> bool {
+        self.0.load(SeqCst) == VACANT
+    }
+
+    /// Whether a worker has been sent for, and none has come yet.
+    pub(super) fn is_offered(&self) -> bool {
+        self.0.load(SeqCst) == OFFERED
+    }
+
+    /// The call that the owner is in, if any.
+    pub(super) fn call(&self) -> Option<Call> {
+        Some(Call(self.0.load(SeqCst))).filter(|call| call.0 >= FIRST_CALL)
+    }
+
+    /// Returns whether it falls to the caller to send for a worker.
+    pub(super) fn offer(&self) -> bool {
+        self.is_vacant() && self.change(VACANT, OFFERED)
+    }
+
+    /// Returns whether the caller has become the owner.
+    pub(super) fn take(&self) -> bool {
+        let free = |word| (word < TAKEN).then_some(TAKEN);
+        self.0.fetch_update(SeqCst, SeqCst, free).is_ok()
+    }
+
+    /// For the owner, between calls.
+    pub(super) fn leave(&self) {
+        self.0.store(VACANT, SeqCst);
+    }
+
+    /// For the owner, as it starts on the queue's `number`-th request.
+    pub(super) fn begin(&self, number: u64) -> Call {
+        self.0.store(FIRST_CALL + number, SeqCst);
+        Call(FIRST_CALL + number)
+    }
+
+    /// Returns whether the worker that made `call` is still the owner.
+    pub(super) fn end(&self, call: Call) -> bool {
+        self.change(call.0, TAKEN)
+    }
+
+    /// Takes the queue from an owner that is still in `call`, and returns whether it was.
+    pub(super) fn unseat(&self, call: Call) -> bool {
+        self.change(call.0, VACANT)
+    }
+}
