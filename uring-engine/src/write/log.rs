@@ -1,0 +1,222 @@
+//! A write-ahead log, with group commit and several flushes in flight.
+
+use std::{collections::VecDeque, fmt, fs, io, ops::Range, os::fd::AsRawFd};
+
+use super::{WriteFile, WriteStream, job::Work};
+use crate::Error;
+
+/// The most syncs in flight.
+const SYNCS: usize = 4;
+
+/// Records that are on their way to the disk together.
+struct Flush {
+    /// The block after their last.
+    end: u64,
+    bytes: u64,
+}
+
+/// Appends records to one file, and acknowledges them strictly in order once they are durable.
+///
+/// A record that finds the log idle is flushed at once. Others gather in a group, until it has
+/// `combine` blocks or somebody waits. Up to `depth` flushes are in flight. Each is padded with
+/// zeros to the end of its block, so no block is written twice, and a torn write cannot damage an
+/// acknowledged record. Framing records, so that a reader can tell them from padding, is left to
+/// the caller. Any failure is final.
+///
+/// ```
+/// use uring_engine::{FileOptions, write::{Log, WriteStream}};
+///
+/// let folder = tempfile::tempdir()?;
+/// let mut stream = WriteStream::builder().build()?;
+/// let file = stream.create(folder.path().join("log"), FileOptions::new())?;
+/// let mut log = Log::new(stream, file)?;
+/// let place = log.append(b"a commit")?;
+/// while log.wait()? < place.end {}
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Log {
+    stream: WriteStream,
+    file: WriteFile,
+    /// The kernel reports lost data once to each descriptor. If two syncs shared one, the first
+    /// could succeed because the second had taken its error. These are the ones not in use.
+    descriptors: Vec<WriteFile>,
+    group: Vec<u8>,
+    flushes: VecDeque<Flush>,
+    /// In blocks: where the group will go, how far syncs have been started, and what is durable.
+    next: u64,
+    syncing: u64,
+    durable: u64,
+    /// The first failure.
+    failed: Option<String>,
+}
+
+impl Log {
+    /// Checkpoints `stream`, and starts a log at the beginning of `file`, over whatever is there.
+    ///
+    /// Commits are fastest in a file that has been written to its full size before.
+    pub fn new(mut stream: WriteStream, file: WriteFile) -> Result<Self, Error> {
+        stream.checkpoint()?;
+        stream.synced = Some(Vec::new());
+        // The path may name another file by now.
+        let same = format!("/proc/self/fd/{}", file.0.file.as_raw_fd());
+        let reopen = |_| match fs::File::options().write(true).open(&same) {
+            Ok(again) => Ok(WriteFile::for_sync(again, file.path())),
+            Err(error) => Err(Error::Open {
+                path: file.path().to_owned(),
+                error,
+            }),
+        };
+        Ok(Self {
+            descriptors: (0..SYNCS).map(reopen).collect::<Result<_, _>>()?,
+            stream,
+            file,
+            group: Vec::new(),
+            flushes: VecDeque::new(),
+            next: 0,
+            syncing: 0,
+            durable: 0,
+            failed: None,
+        })
+    }
+
+    /// Every record that ends at or before this offset is durable.
+    pub fn acknowledged(&self) -> u64 {
+        self.durable * self.stream.block_size as u64
+    }
+
+    /// Adds a record, and returns the bytes of the file that it takes. It waits only if the group is
+    /// full while `depth` flushes are in flight.
+    pub fn append(&mut self, record: &[u8]) -> Result<Range<u64>, Error> {
+        self.guarded(|log| {
+            log.stream.begin();
+            let block_size = log.stream.block_size;
+            let most = log.stream.queue.meter.policy().combine as usize * block_size;
+            if log.group.len() + record.len() > most {
+                while !log.flush()? {
+                    log.advance(true)?;
+                }
+                log.advance(false)?;
+            }
+            let start = log.next * block_size as u64 + log.group.len() as u64;
+            log.group.extend_from_slice(record);
+            if log.flushes.is_empty() {
+                log.flush()?;
+                log.advance(false)?;
+            }
+            Ok(start..start + record.len() as u64)
+        })
+    }
+
+    /// Waits until more records are durable, unless all are, and returns
+    /// [`acknowledged`](Self::acknowledged).
+    pub fn wait(&mut self) -> Result<u64, Error> {
+        self.guarded(|log| {
+            let before = log.durable;
+            log.flush()?;
+            while log.durable == before && !log.flushes.is_empty() {
+                log.advance(true)?;
+            }
+            Ok(log.acknowledged())
+        })
+    }
+
+    /// Waits until every record is durable, and then starts again at the beginning of the file.
+    pub fn rewind(&mut self) -> Result<(), Error> {
+        self.guarded(|log| {
+            // A sync that a later one has overtaken must not be taken for one of the next round.
+            while !log.flush()? || !log.flushes.is_empty() || log.descriptors.len() < SYNCS {
+                log.advance(true)?;
+            }
+            (log.next, log.syncing, log.durable) = (0, 0, 0);
+            Ok(())
+        })
+    }
+
+    fn guarded<T>(&mut self, act: impl FnOnce(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
+        if let Some(why) = &self.failed {
+            return Err(Error::Write {
+                path: self.file.path().to_owned(),
+                block: self.durable,
+                error: io::Error::other(format!("the log has failed before: {why}")),
+            });
+        }
+        act(self).inspect_err(|error| self.failed = Some(error.to_string()))
+    }
+
+    /// Queues the group's writes if `depth` allows. Returns whether the group is empty now.
+    fn flush(&mut self) -> Result<bool, Error> {
+        let depth = self.stream.queue.meter.policy().depth as usize;
+        if self.group.is_empty() || self.flushes.len() >= depth {
+            return Ok(self.group.is_empty());
+        }
+        let bytes = self.group.len() as u64;
+        for part in self.group.chunks(self.stream.block_size) {
+            let (head, padding) =
+                (self.stream.buffer(&self.file, self.next)?).split_at_mut(part.len());
+            head.copy_from_slice(part);
+            padding.fill(0);
+            self.next += 1;
+        }
+        self.group.clear();
+        self.flushes.push_back(Flush {
+            end: self.next,
+            bytes,
+        });
+        Ok(true)
+    }
+
+    /// Starts the writes and the sync that can start, and takes in those that are over.
+    fn advance(&mut self, wait: bool) -> Result<(), Error> {
+        while self.stream.start_run() {}
+        self.start_sync();
+        self.stream.turn(wait)?;
+        for (descriptor, mark) in self
+            .stream
+            .synced
+            .iter_mut()
+            .flat_map(|done| done.drain(..))
+        {
+            self.descriptors.push(descriptor);
+            self.durable = self.durable.max(mark);
+        }
+        while let Some(flush) = self.flushes.pop_front_if(|flush| flush.end <= self.durable) {
+            self.stream.queue.meter.bytes.add(flush.bytes);
+        }
+        if self.flushes.is_empty() && self.group.is_empty() {
+            self.stream.rest();
+        }
+        Ok(())
+    }
+
+    /// A sync vouches for the flushes that were written, with all before them, when it started.
+    fn start_sync(&mut self) {
+        let written = self
+            .stream
+            .dirty
+            .lowest()
+            .map_or(self.next, |place| place.1);
+        let covered = self.flushes.partition_point(|flush| flush.end <= written);
+        let mark = covered
+            .checked_sub(1)
+            .map_or(0, |last| self.flushes[last].end);
+        if mark > self.syncing
+            && let Some(file) = self.descriptors.pop()
+        {
+            self.syncing = mark;
+            self.stream.queue.push(Work::Sync {
+                file,
+                data_only: true,
+                mark,
+            });
+        }
+    }
+}
+
+impl fmt::Debug for Log {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut log = formatter.debug_struct("Log");
+        log.field("path", &self.file.path());
+        log.field("acknowledged", &self.acknowledged());
+        log.finish_non_exhaustive()
+    }
+}
