@@ -30,6 +30,9 @@ pub struct PhaseReport {
     pub bytes: u64,
     pub seconds: f64,
     pub passes: u64,
+    pub ios: u64,
+    /// The blocks in those I/Os, which include any that were read ahead and never delivered.
+    pub io_blocks: u64,
     /// The mean time from submitting a read to reaping it, if the stream's sample caught one.
     pub latency_ns: Option<f64>,
     /// As it stood when the phase ended.
@@ -198,8 +201,8 @@ impl<'a> Conductor<'a> {
             phase.input.evict(true)?;
             self.note(phase.input.is_in_memory().then(|| NEVER_COLD.into()));
         }
-        let latencies = || self.control.stats(Direction::Read).latency_ns;
-        let (start, bytes_before, latencies_before) = (self.elapsed(), tally.bytes, latencies());
+        let stats = || self.control.stats(Direction::Read);
+        let (start, bytes_before, stats_before) = (self.elapsed(), tally.bytes, stats());
         let own_end = phase
             .load
             .duration
@@ -231,13 +234,16 @@ impl<'a> Conductor<'a> {
                 phase.input.evict(false)?;
             }
         }
+        let stats = stats().since(&stats_before);
         Ok(PhaseReport {
             name: phase.name.clone(),
             start_ns: start.as_nanos() as u64,
             bytes: tally.bytes - bytes_before,
             seconds,
             passes,
-            latency_ns: latencies().since(&latencies_before).mean(),
+            ios: stats.counters.ios,
+            io_blocks: stats.counters.io_blocks,
+            latency_ns: stats.latency_ns.mean(),
             policy: self.control.policy(Direction::Read),
         })
     }

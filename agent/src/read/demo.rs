@@ -27,6 +27,7 @@ const LONGEST_PHASE: Duration = Duration::from_secs(6);
 const USUAL_BYTES: u64 = 512 << 20;
 
 #[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
 pub struct Args {
     /// Where to put the scratch data; choose a folder on the disk that you care about
     #[arg(long, default_value = "/var/tmp")]

@@ -100,7 +100,8 @@ fn size(path: &Path) -> Result<u64> {
         };
         bail!("it is a {what}, which has no blocks; name a regular file or a block device");
     }
-    Ok(open(path)?.seek(SeekFrom::End(0))?)
+    let end = open(path)?.seek(SeekFrom::End(0));
+    end.context("it has no size; name a file on a disk")
 }
 
 #[cfg(test)]

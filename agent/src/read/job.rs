@@ -12,6 +12,7 @@ use super::files::Files;
 use super::plan::{Phase, Plan};
 use super::verify::BadPage;
 use super::workload::{Order, Workload};
+use crate::usage;
 
 /// Passes to make over one phase's input, unless halted.
 #[derive(Clone, Copy, Debug)]
@@ -50,7 +51,11 @@ impl<'a> Job<'a> {
             .method(plan.setup.method)
             .block_size(plan.setup.block_bytes as _)
             .pool_bytes(plan.setup.pool_bytes as _)
-            .build()?;
+            .build()
+            .map_err(|error| match error {
+                Error::Invalid(_) => usage::error(error),
+                _ => error.into(),
+            })?;
         // Opening for direct I/O locks the pool in memory, which must not use up a short duration.
         let open = (0, Files::open(&engine, &plan.setup, &plan.phases[0])?);
         Ok(Self {

@@ -22,6 +22,7 @@ const MAX_JOBS: u64 = 256;
 const MAX_PHASES: usize = 1000;
 
 #[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
 pub struct Args {
     /// Files or block devices, read as if laid end to end
     #[arg(value_name = "PATH", required_unless_present = "phase")]

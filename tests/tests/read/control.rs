@@ -99,7 +99,8 @@ fn more_reads_take_no_more_allocations() {
         "--workload index",
         "--workload random --method worker",
     ] {
-        let options = format!("{options} --policy async --set combine=1 --work 0 --no-probes --interval 1m");
+        let options =
+            format!("{options} --policy async --set combine=1 --work 0 --no-probes --interval 1m");
         let [few, many] =
             [&small, &large].map(|data| footprint::allocations(&mut run(&[&data.path], &options)));
         // The tuner's thread allocates a little as time passes, so the counts are not quite equal.

@@ -121,6 +121,8 @@ fn options_that_disagree_are_bad_usage() {
             "multiple of the block size",
         ),
         ("--yield never", "index"),
+        ("--block-size 1000", "power of two"),
+        ("--work -1", "from 0 to"),
         ("--workload bitmap --blocks list", "only one"),
         ("--verify postgres --block-size 4KiB", "8KiB"),
         (

@@ -27,11 +27,14 @@ const MANY_CORES: &str = include_str!("../../../../tests/data/async-manycore.tsv
 const ONE_CORE: &str = include_str!("../../../../tests/data/async-onecore.tsv");
 const MAX_TABLE_BYTES: u64 = 1 << 20;
 const MAX_VALUES: usize = 32;
+/// A slice counts only if it has turned its reads in flight over this many times.
+const FEWEST_FILLS: u64 = 4;
 const MAX_TRIES: u32 = 10;
 const SHORTEST_SLICE: Duration = Duration::from_millis(4);
 const GIB: f64 = (1u64 << 30) as f64;
 
 #[derive(clap::Args)]
+#[command(allow_negative_numbers = true)]
 pub struct Args {
     /// A file or a block device, which is only read
     path: PathBuf,
@@ -105,8 +108,7 @@ impl Args {
 
         // The map goes in comments, so that the whole output reads back as a table.
         let colour = io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-        let mut lines =
-            vec!["Async bandwidth over inline. From the bar ┃ on, async has won.".into()];
+        let mut lines = vec!["Async bandwidth over inline. Async pays from the bar ┃ on.".into()];
         lines.extend(map::heat_map(&table, colour));
         let mut comparisons = Vec::new();
         for (name, other) in &others {
@@ -209,14 +211,14 @@ impl Args {
         for round in 0..self.rounds {
             fastrand::Rng::with_seed(round).shuffle(&mut settings);
             for &setting in &settings {
-                // A slice can be too short for the stream's sample to catch a read.
+                // A slice that was too short for its cell is doubled.
                 let mut tries = (0..MAX_TRIES).map(|doublings| slice * (1 << doublings));
                 let speed = tries
                     .find_map(|slice| {
                         self.measure_cell(&whole, blocks, setting, slice)
                             .transpose()
                     })
-                    .context("a cell timed no read; raise --duration")??;
+                    .context("a cell read too little to be timed; raise --duration")??;
                 speeds.entry(setting).or_default().push(speed);
                 progress.inc(1);
             }
@@ -288,9 +290,11 @@ impl Args {
         };
         let results = Conductor::new(&plan, &control).conduct()?;
 
-        let measured = results.phases.back().filter(|phase| phase.bytes > 0);
+        // The time includes the reads that were in flight at the end, so their bytes count too.
+        let enough = FEWEST_FILLS * setting.blocks_in_flight() * BLOCK_BYTES;
+        let measured = results.phases.back().filter(|phase| phase.bytes >= enough);
         Ok(measured.and_then(|phase| {
-            let bw_gib_s = phase.bytes as f64 / phase.seconds / GIB;
+            let bw_gib_s = (phase.io_blocks * BLOCK_BYTES) as f64 / phase.seconds / GIB;
             Some(Speed {
                 bw_gib_s,
                 lat_usec: phase.latency_ns? / 1000.0,

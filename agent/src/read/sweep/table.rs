@@ -58,11 +58,17 @@ impl Table {
         Some(bandwidth(true)?.bw_gib_s / bandwidth(false)?.bw_gib_s)
     }
 
-    /// The smallest depth at which async reads of `blocks` beat inline ones.
+    /// The depth from which reads of `blocks` should be async: the threshold with the greatest
+    /// product of gains, if that is above 1. So one noisy cell does not move it far.
     pub fn break_even_depth(&self, blocks: u32) -> Option<u32> {
-        self.depths()
-            .into_iter()
-            .find(|&depth| self.gain(blocks, depth) > Some(1.0))
+        let (mut product, mut best, mut threshold) = (1.0, 1.0, None);
+        for depth in self.depths().into_iter().rev() {
+            product *= self.gain(blocks, depth).unwrap_or(1.0);
+            if product > best {
+                (best, threshold) = (product, Some(depth));
+            }
+        }
+        threshold
     }
 
     /// Reads a table. Lines before the header and lines that start with `#` are skipped.
@@ -197,6 +203,16 @@ mod tests {
         );
         assert_eq!(one.break_even_depth(16), None);
         assert_eq!(Table::parse(&many.to_string()).unwrap(), many);
+    }
+
+    #[test]
+    fn a_lucky_shallow_cell_or_an_unlucky_deep_one_does_not_move_the_break_even() {
+        let gains = (1..).zip([1.1, 0.5, 1.5, 2.0, 0.9]);
+        let rows: String = gains
+            .map(|(depth, gain)| format!("1 {depth} 0 1 1\n1 {depth} 1 {gain} 1\n"))
+            .collect();
+        let table = Table::parse(&format!("{}\n{rows}", COLUMNS.join(" "))).unwrap();
+        assert_eq!(table.break_even_depth(1), Some(3));
     }
 
     #[test]
