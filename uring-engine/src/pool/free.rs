@@ -27,6 +27,7 @@ impl FreeSlots {
         }
     }
 
+    #[inline]
     pub(super) fn insert(&mut self, slot: Slot) {
         self.words[slot.index() / 64] |= 1 << (slot.0 % 64);
         self.count += 1;
@@ -104,6 +105,6 @@ mod tests {
         assert_eq!(take(&mut free, 139), Vec::from_iter(60..199));
         assert_eq!(take(&mut free, 1), [3]);
         assert_eq!(take(&mut free, 4), [5, 199, 255]);
-        assert_eq!(take(&mut free, 1), []);
+        assert!(take(&mut free, 1).is_empty());
     }
 }
