@@ -116,7 +116,7 @@ fn at_a_cap_of_one_the_queue_waits_for_the_blocked_worker() {
     method.push(witness.write(7));
     method.submit().unwrap();
     thread::sleep(Duration::from_millis(20));
-    assert_eq!(witness.calls(), []);
+    assert!(witness.calls().is_empty());
     drop(release);
     assert_eq!(reap(&mut method, true, 2), [7, STUCK]);
 }

@@ -107,7 +107,7 @@ fn commits(random: &mut Rng, disk: &Disk, folder: &Path) -> Verdict {
 fn no_finished_checkpoint_and_no_acknowledged_commit_is_lost() {
     for scenario in [checkpoints, commits] {
         let (promising, broken) = cut_power(scenario, false);
-        assert_eq!(broken, [], "these seeds lost data");
+        assert!(broken.is_empty(), "these seeds lost data: {broken:?}");
         assert!(
             promising > SEEDS / 2,
             "only {promising} seeds promised anything"
