@@ -21,6 +21,8 @@ mod workload;
 
 use std::process::ExitCode;
 
+pub use {load::whole, workload::Shuffle};
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Make scratch data and read it in changing phases, under the tuner

@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use clap::ValueEnum;
 
-use shuffle::{Shuffle, scatter};
+pub use shuffle::Shuffle;
+use shuffle::scatter;
 
 /// Entries on a leaf page of an index on a 4-byte key.
 const BATCH_ENTRIES: u64 = 366;

@@ -97,7 +97,7 @@ fn a_log_groups_commits_and_overlaps_their_flushes() {
     disk.0.borrow_mut().most_at_once = [0, 0];
     for _ in 0..2 {
         assert_eq!(log.append(&[1; 100]).unwrap(), 0..100);
-        (0..999).for_each(|_| drop(log.append(&[1; 100]).unwrap()));
+        assert!((0..999).all(|_| log.append(&[1; 100]).is_ok()));
         log.rewind().unwrap();
     }
     let state = disk.0.borrow();

@@ -1,0 +1,211 @@
+//! `ringtune copy`: its options, its steps and its report.
+
+mod staging;
+mod survey;
+mod transfer;
+
+use std::fmt;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use ringtune_model::stream::Counters;
+use ringtune_model::{Direction, text, units};
+use serde::Serialize;
+use uring_engine::{Control, MethodKind};
+
+use super::cost::Cost;
+use super::read_back::{self, Verify, cannot_read};
+use super::session::{self, Stop, throughput};
+use crate::pilot::{Outcome, Pilot, PolicyArgs};
+use crate::{live, usage};
+use staging::Staging;
+use survey::Survey;
+use transfer::Transfer;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A regular file, or a folder of regular files and folders
+    #[arg(value_name = "SRC")]
+    source: PathBuf,
+    /// The copy's own name, which must not exist
+    #[arg(value_name = "DST")]
+    destination: PathBuf,
+    /// Read with O_DIRECT too; by default only the writes are direct, where they can be
+    #[arg(long)]
+    direct: bool,
+    /// Write through the page cache
+    #[arg(long, conflicts_with = "direct")]
+    buffered: bool,
+    /// Check the copy before it gets its name
+    #[arg(long, value_name = "V", ignore_case = true)]
+    verify: Option<Verify>,
+
+    /// io_uring, sync, worker, uringlet, or auto (io_uring where it is allowed, else worker)
+    #[arg(
+        long,
+        value_name = "M",
+        default_value = "io_uring",
+        help_heading = "Engine"
+    )]
+    method: MethodKind,
+    /// The size of a block; a file's last one may be short
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size, default_value = "64KiB", help_heading = "Engine")]
+    block_size: u64,
+    /// The size of the buffer pool
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size, default_value = "128MiB", help_heading = "Engine")]
+    pool: u64,
+
+    #[command(flatten)]
+    policy: PolicyArgs,
+    #[command(flatten)]
+    output: live::Output,
+}
+
+/// What the work found out.
+#[derive(Serialize)]
+struct Copied {
+    method: &'static str,
+    seconds: f64,
+    direct_writes: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    crc32: Option<String>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Report {
+    schema: u32,
+    bytes: u64,
+    files: usize,
+    folders: usize,
+    #[serde(flatten)]
+    copied: Copied,
+    #[serde(flatten)]
+    cost: Cost,
+    #[serde(flatten)]
+    outcome: Outcome,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let mut policy = self.policy.plan()?;
+        policy.block_size = self.block_size;
+        ensure!(
+            self.pool / 4 >= self.block_size,
+            usage::error("a copy needs a --pool of at least 4 blocks")
+        );
+        let mut live = self.output.open()?;
+        let survey = Survey::of(&self.source, &|| live.interrupted())?;
+        let staging = Staging::new(&survey, &self.destination)?;
+
+        let mut pilot = Pilot::start(
+            policy,
+            &[Direction::Read, Direction::Write],
+            &[&self.source],
+        )?;
+        let title = format!(
+            "copy {} to {}",
+            text::path(&self.source),
+            text::path(&self.destination)
+        );
+        let total = survey.stored_bytes();
+        let progress =
+            |written: &Counters, _| (total > 0).then(|| written.bytes as f64 / total as f64);
+        let work = |control: &Control, stop: &Stop| {
+            let filled = self.fill(&survey, &staging, control, stop);
+            let mut copied = filled.map_err(|error| staging.rename_in(error))?;
+            let start = Instant::now();
+            staging.publish()?;
+            copied.seconds += start.elapsed().as_secs_f64();
+            Ok(copied)
+        };
+        let (copied, cost) = session::run(&mut live, &mut pilot, title, &progress, work)?;
+        let report = Report {
+            schema: 1,
+            bytes: survey.bytes(),
+            files: survey.files.len(),
+            folders: survey.folders.len(),
+            copied,
+            cost,
+            outcome: pilot.finish()?,
+        };
+        live.report(&report, &report.to_string())
+    }
+
+    /// Makes the whole copy under its hidden name.
+    fn fill(
+        &self,
+        survey: &Survey,
+        staging: &Staging,
+        control: &Control,
+        stop: &Stop,
+    ) -> Result<Copied> {
+        let mut transfer = Transfer::new(self, control)?;
+        let start = Instant::now();
+        staging.make_folders()?;
+        transfer.run(survey, &staging.root, stop)?;
+        let seconds = start.elapsed().as_secs_f64();
+        let crc32 = self
+            .verify
+            .map(|_| compare(survey, &staging.root, stop))
+            .transpose()?;
+        ensure!(!stop.is_requested(), "stopped");
+        Ok(Copied {
+            method: transfer.writer.method().name(),
+            seconds,
+            direct_writes: transfer.direct_writes,
+            crc32,
+            notes: transfer.writer.notes(),
+        })
+    }
+}
+
+/// Reads each file and its copy again, and returns the CRC-32 of all, in order of their paths.
+fn compare(survey: &Survey, root: &Path, stop: &Stop) -> Result<String> {
+    let (mut all, stopped) = (crc32fast::Hasher::new(), &|| stop.is_requested());
+    for entry in &survey.files {
+        let (from, to) = (entry.under(&survey.root), entry.under(root));
+        let source = File::open(&from).with_context(|| cannot_read(&from))?;
+        let expected = read_back::crc32(&source, &from, stopped)?;
+        let found = read_back::crc32(&read_back::uncached(&to)?, &to, stopped)?;
+        all.combine(&found);
+        ensure!(
+            found.finalize() == expected.finalize(),
+            "{} reads back unlike {}; the source has changed, or a disk is faulty",
+            text::path(&to),
+            text::path(&from)
+        );
+    }
+    Ok(format!("{:08x}", all.finalize()))
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Copied {
+            method,
+            seconds,
+            crc32,
+            notes,
+            ..
+        } = &self.copied;
+        writeln!(
+            out,
+            "copied    {}, by {method}",
+            throughput(self.bytes, *seconds)
+        )?;
+        writeln!(
+            out,
+            "synced    files: {}, folders: {}",
+            self.files, self.folders
+        )?;
+        if let Some(crc) = crc32 {
+            writeln!(out, "crc32     {crc}")?;
+        }
+        write!(out, "{}", self.outcome)?;
+        notes
+            .iter()
+            .try_for_each(|note| writeln!(out, "note      {note}"))
+    }
+}

@@ -1,0 +1,146 @@
+//! The hidden folder in which a copy is made, so that it gets its name only once it is whole.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use ringtune_model::text;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
+use tempfile::TempDir;
+
+use super::survey::Survey;
+
+/// Until the copy is whole, only its maker may look at it.
+const PRIVATE: u32 = 0o700;
+
+/// Dropping it removes whatever has not been published.
+pub struct Staging<'a> {
+    survey: &'a Survey,
+    destination: &'a Path,
+    parent: &'a Path,
+    /// What becomes the destination: the hidden folder itself, or one file in it.
+    pub root: PathBuf,
+    hidden: TempDir,
+}
+
+impl<'a> Staging<'a> {
+    /// Checks the destination, and makes the hidden folder beside it.
+    pub fn new(survey: &'a Survey, destination: &'a Path) -> Result<Self> {
+        let name = text::path(destination);
+        let cannot = || format!("cannot create {name}");
+        match destination.symlink_metadata() {
+            Ok(_) => bail!(
+                "{name} exists, and copy never overwrites; give the full name of a new file or folder"
+            ),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error).with_context(cannot),
+        }
+        let is_file = survey.folders.is_empty();
+        ensure!(
+            !is_file || !destination.as_os_str().as_encoded_bytes().ends_with(b"/"),
+            "{name} names a folder, but the source is a file; give the new file's full name"
+        );
+        let leaf = destination.file_name().with_context(cannot)?;
+        let parent = destination
+            .parent()
+            .filter(|parent| *parent != Path::new(""));
+        let parent = parent.unwrap_or(Path::new("."));
+        let home = fs::metadata(parent).with_context(cannot)?;
+        let is_home = |folder: &super::survey::Entry| {
+            (folder.metadata.dev(), folder.metadata.ino()) == (home.dev(), home.ino())
+        };
+        ensure!(
+            !survey.folders.iter().any(is_home),
+            "{name} is inside the source, which copy never changes; give a name outside it"
+        );
+        let mut hidden = tempfile::Builder::new();
+        hidden
+            .prefix(".ringtune-partial-")
+            .permissions(Permissions::from_mode(PRIVATE));
+        let hidden = hidden.tempdir_in(parent).with_context(cannot)?;
+        Ok(Self {
+            survey,
+            destination,
+            parent,
+            root: match is_file {
+                true => hidden.path().join(leaf),
+                false => hidden.path().to_owned(),
+            },
+            hidden,
+        })
+    }
+
+    pub fn make_folders(&self) -> Result<()> {
+        self.survey.folders.iter().skip(1).try_for_each(|folder| {
+            let path = folder.under(&self.root);
+            let made = DirBuilder::new().mode(PRIVATE).create(&path);
+            made.with_context(|| format!("cannot create {}", text::path(&path)))
+        })
+    }
+
+    /// Gives the folders their modes and the copy its name, durably. Its files must be synced.
+    pub fn publish(mut self) -> Result<()> {
+        // Inner folders come first, since a mode may shut its own maker out.
+        for folder in self.survey.folders.iter().rev() {
+            let path = folder.under(&self.root);
+            let finish = |opened: File| {
+                opened.set_permissions(Permissions::from_mode(
+                    folder.mode_for(&opened.metadata()?),
+                ))?;
+                opened.sync_all()
+            };
+            (File::open(&path).and_then(finish))
+                .with_context(|| format!("cannot sync {}", text::path(&path)))?;
+        }
+        let name = text::path(self.destination);
+        self.rename()
+            .with_context(|| format!("cannot name the copy {name}"))?;
+        self.hidden.disable_cleanup(true);
+        let tidied = match self.survey.folders.is_empty() {
+            true => fs::remove_dir_all(self.hidden.path()),
+            false => Ok(()),
+        };
+        let synced = tidied.and_then(|()| File::open(self.parent)?.sync_all());
+        synced.with_context(|| format!("{name} is whole, but its name may not survive a power cut"))
+    }
+
+    fn rename(&self) -> io::Result<()> {
+        match renameat_with(
+            CWD,
+            &self.root,
+            CWD,
+            self.destination,
+            RenameFlags::NOREPLACE,
+        ) {
+            // Some filesystems lack the flag. A link never replaces anything, and a folder's
+            // rename replaces only a folder that is empty.
+            Err(Errno::INVAL) if self.survey.folders.is_empty() => {
+                fs::hard_link(&self.root, self.destination)
+            }
+            Err(Errno::INVAL) => fs::rename(&self.root, self.destination),
+            renamed => Ok(renamed?),
+        }
+    }
+
+    /// Makes an error speak of the destination, since the hidden folder is gone when it is read.
+    pub fn rename_in(&self, error: anyhow::Error) -> anyhow::Error {
+        let [hidden, named] = [&self.root, self.destination].map(text::path);
+        let cause = format!("{error:#}").replace(&hidden, named.trim_end_matches('/'));
+        anyhow::anyhow!("{cause}. Nothing was copied")
+    }
+}
+
+impl Drop for Staging<'_> {
+    fn drop(&mut self) {
+        // A folder that has its final mode already may not let its files be removed.
+        if self.hidden.path().exists() {
+            for folder in &self.survey.folders {
+                let _ =
+                    fs::set_permissions(folder.under(&self.root), Permissions::from_mode(PRIVATE));
+            }
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! `ringtune write`: its options, and the run that they make.
+
+mod content;
+mod job;
+mod plan;
+mod report;
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use ringtune_model::stream::Counters;
+use ringtune_model::{Direction, text, units};
+use tempfile::TempDir;
+use uring_engine::{Control, MethodKind};
+
+use super::read_back::Verify;
+use super::session::{self, Stop};
+use crate::live;
+use crate::pilot::{Pilot, PolicyArgs};
+use crate::read::whole;
+use job::Done;
+use plan::{Plan, Workload};
+use report::Report;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder in which to make a scratch folder; nothing else in it is touched
+    #[arg(value_name = "DIR")]
+    dir: PathBuf,
+    /// What to write
+    #[arg(
+        long,
+        value_name = "W",
+        ignore_case = true,
+        default_value = "checkpoint"
+    )]
+    workload: Workload,
+    /// The size of all files together [default: 128MiB; for wal 16MiB; for unlink a block a file]
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    size: Option<u64>,
+    /// How many files each job has [default: 16 for checkpoints, 1000 for unlink, else 1]
+    #[arg(long, value_name = "N", value_parser = whole(1, 100_000))]
+    files: Option<u64>,
+    /// For wal: how many commit at once, each waiting for its acknowledgement [default: 16]
+    #[arg(long, value_name = "N", value_parser = whole(1, 100_000))]
+    clients: Option<u64>,
+    /// For wal: the size of a commit's record [default: 512B]
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size)]
+    record_size: Option<u64>,
+    /// Do the work N times [default: 1, or as often as --duration allows]
+    #[arg(long, value_name = "N", value_parser = whole(1, 1_000_000_000))]
+    passes: Option<u64>,
+    /// Stop dirtying blocks after this long, such as 500ms, 5s or 2m
+    #[arg(long, value_name = "T", value_parser = units::parse_duration)]
+    duration: Option<Duration>,
+    /// Write with O_DIRECT, past the page cache
+    #[arg(long)]
+    direct: bool,
+    /// Check each block as its write completes, and again from the disk at the end
+    #[arg(long, value_name = "V", ignore_case = true)]
+    verify: Option<Verify>,
+    /// The same seed gives the same blocks, with the same bytes
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Leave the files after a run that succeeds
+    #[arg(long)]
+    keep: bool,
+
+    /// io_uring, sync, worker, uringlet, or auto (io_uring where it is allowed, else worker)
+    #[arg(
+        long,
+        value_name = "M",
+        default_value = "io_uring",
+        help_heading = "Engine"
+    )]
+    method: MethodKind,
+    /// The size of a block
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size, default_value = "8KiB", help_heading = "Engine")]
+    block_size: u64,
+    /// The most that each job keeps dirty
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size, default_value = "128MiB", help_heading = "Engine")]
+    pool: u64,
+    /// Share the size among N threads, each with its own files, ring and pool
+    #[arg(long, value_name = "N", value_parser = whole(1, 256), default_value_t = 1, help_heading = "Engine")]
+    jobs: u64,
+
+    #[command(flatten)]
+    policy: PolicyArgs,
+    #[command(flatten)]
+    output: live::Output,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let mut policy = self.policy.plan()?;
+        policy.block_size = self.block_size;
+        let mut plan = Plan::new(&self)?;
+        let mut live = self.output.open()?;
+        // Refuse what the host cannot do before making any file.
+        let trial = plan.stream(&Control::default()).build()?;
+        let (method, notes) = (trial.method(), trial.notes());
+        drop(trial);
+
+        let scratch = scratch_folder(&self.dir)?;
+        plan.folder = scratch.path().to_owned();
+        job::prepare(&plan, &|| live.interrupted())?;
+
+        let mut pilot = Pilot::start(policy, &[Direction::Write], &[&self.dir])?;
+        let title = format!("write {}: {}", text::path(&self.dir), plan.workload);
+        let progress = |written: &Counters, elapsed| plan.progress(written.blocks, elapsed);
+        let work = |control: &Control, stop: &Stop| {
+            let jobs = run_jobs(&plan, control, stop)?;
+            let bytes = control.counters(Direction::Write).bytes;
+            Ok((jobs, bytes, stop.is_requested()))
+        };
+        let ((jobs, bytes, stopped), cost) =
+            session::run(&mut live, &mut pilot, title, &progress, work)?;
+        let mut report = Report::new(&plan, method, &jobs, bytes, cost, pilot.finish()?);
+        (report.stopped, report.notes) = (stopped, notes);
+        if plan.verify {
+            let ledgers = jobs.iter().map(|job| &job.ledger);
+            report.crc32 = Some(content::read_back(&plan, ledgers, &|| live.interrupted())?);
+        }
+        match self.keep {
+            true => report.kept = Some(text::path(&scratch.keep())),
+            false => (scratch.close()).context("cannot remove the scratch folder")?,
+        }
+        live.report(&report, &report.to_string())
+    }
+}
+
+fn scratch_folder(dir: &Path) -> Result<TempDir> {
+    let made = std::fs::read_dir(dir).and_then(|_| {
+        let mut folder = tempfile::Builder::new();
+        folder
+            .prefix("ringtune-write-")
+            .permissions(Permissions::from_mode(0o700));
+        folder.tempdir_in(dir)
+    });
+    made.with_context(|| {
+        format!(
+            "cannot write in {}; give a folder that you may write in",
+            text::path(dir)
+        )
+    })
+}
+
+/// Runs every job to its end, or until the time is up, one fails or `stop` is requested.
+fn run_jobs(plan: &Plan, control: &Control, stop: &Stop) -> Result<Vec<Done>> {
+    /// How often to look whether it is time to halt.
+    const LOOK: Duration = Duration::from_millis(50);
+    let (halt, (running, all_ended)) = (&Stop::default(), mpsc::channel::<()>());
+    thread::scope(|scope| {
+        let start = Instant::now();
+        let spawn = |number| {
+            let running = running.clone();
+            let job = move || {
+                let _running = running;
+                job::run(plan, number, control, halt).inspect_err(|_| halt.request())
+            };
+            let thread = thread::Builder::new().name(format!("job-{number}"));
+            thread
+                .spawn_scoped(scope, job)
+                .inspect_err(|_| halt.request())
+        };
+        let jobs: Result<Vec<_>, _> = (0..plan.jobs).map(spawn).collect();
+        drop(running);
+        let jobs = jobs.context("cannot start a thread; lower --jobs")?;
+        let left = || {
+            plan.duration
+                .unwrap_or(Duration::MAX)
+                .saturating_sub(start.elapsed())
+        };
+        while !stop.is_requested()
+            && !left().is_zero()
+            && all_ended.recv_timeout(left().min(LOOK)) == Err(RecvTimeoutError::Timeout)
+        {}
+        halt.request();
+        jobs.into_iter().map(session::join).collect()
+    })
+}

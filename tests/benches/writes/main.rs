@@ -1,0 +1,42 @@
+//! The benchmarks of writing, copying and uringlet. Each prints a Markdown table.
+
+mod copy;
+mod fio;
+mod measure;
+mod notice;
+mod uringlet;
+mod workloads;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use ringtune_tests::pairs::wanted;
+use ringtune_tests::slow_disk::{Filesystem, SlowDisk};
+
+type Benchmark = fn() -> Result<()>;
+
+const BENCHMARKS: [(&str, Benchmark); 6] = [
+    ("workloads", workloads::run),
+    ("fio", fio::run),
+    ("copy", copy::run),
+    ("uringlet-writes", uringlet::writes),
+    ("uringlet-reads", uringlet::reads),
+    ("notice", notice::run),
+];
+
+const SLOW: Duration = Duration::from_millis(1);
+
+fn slow_disk() -> Result<SlowDisk> {
+    SlowDisk::builder()
+        .filesystem(Filesystem::Ext4)
+        .delay(SLOW)
+        .start()
+}
+
+fn main() -> Result<()> {
+    for (name, run) in BENCHMARKS.into_iter().filter(|(name, _)| wanted(name)) {
+        println!("\n## {name}\n");
+        run()?;
+    }
+    Ok(())
+}
