@@ -1,3 +1,0 @@
-//! The writes benchmarks.
-
-fn main() {}
