@@ -31,6 +31,8 @@ mod memory;
 mod meter;
 mod method;
 mod pool;
+#[cfg(test)]
+mod simulator;
 mod stream;
 pub mod tune;
 pub mod write;
