@@ -123,7 +123,9 @@ impl Descriptor {
             opened => fs::File::from(opened?),
         };
         require_storage(file.metadata()?.file_type())?;
-        rustix::fs::fcntl_setfl(&file, mode)?;
+        // Sparing the access time makes each read cheaper, but is for the file's owner only.
+        rustix::fs::fcntl_setfl(&file, mode | OFlags::NOATIME)
+            .or_else(|_| rustix::fs::fcntl_setfl(&file, mode))?;
         let alignment = match options.direct {
             true => direct_alignment(file.as_fd()).ok_or_else(no_direct)?,
             false => 1,

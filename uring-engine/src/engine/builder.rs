@@ -71,8 +71,8 @@ impl Builder {
         self
     }
 
-    /// Whether to register the pool with the ring when the first file is opened for direct I/O.
-    /// That makes such reads cheaper, and locks the whole pool in memory. The default is to try.
+    /// Whether to register the busy parts of the pool with the ring. That makes reads cheaper, and
+    /// locks those parts in memory. The default is to do so if the whole pool may be locked.
     pub fn register_buffers(mut self, register: bool) -> Self {
         self.register_buffers = register;
         self
@@ -94,7 +94,11 @@ impl Builder {
             }
             None => default_pool(self.block_size, self.pool_bytes)?,
         };
-        let opened = open(self.method)?;
+        let mut opened = open(self.method)?;
+        let unregistered = match self.register_buffers {
+            true => opened.method.register_memory(pool.memory()).err(),
+            false => None,
+        };
         let control = self.control.unwrap_or_default();
         let core = Core::new(pool, opened.method, control.attach(Direction::Read));
         Ok(Engine::new(
@@ -102,7 +106,7 @@ impl Builder {
             control,
             opened.kind,
             opened.notes,
-            self.register_buffers,
+            unregistered,
         ))
     }
 }

@@ -35,6 +35,8 @@ pub(crate) struct Core {
     /// How many reads are with the completion pool.
     verifying: usize,
     queued: Queued,
+    /// The latest submission was over at once, as inline reads from the page cache are.
+    instant: bool,
     /// Counts reads, to pick the sample.
     turn: u32,
     completions: Vec<Completion>,
@@ -45,8 +47,8 @@ pub(crate) struct Core {
 struct Queued {
     count: u32,
     bytes: usize,
-    /// One of them may finish as it is submitted.
-    inline: bool,
+    /// How many of them may finish as they are submitted.
+    inline: u32,
     /// One of them is to be verified in the completion pool.
     pooled: bool,
     /// The one whose latency is to be measured.
@@ -80,6 +82,7 @@ impl Core {
             vacant: Vec::new(),
             verifying: 0,
             queued: Queued::default(),
+            instant: false,
             turn: 0,
             completions: Vec::new(),
         }
@@ -89,9 +92,14 @@ impl Core {
     #[inline]
     pub(crate) fn refresh(&mut self) {
         if self.meter.refresh() {
-            self.method.set_workers(self.meter.policy().workers);
-            self.epoch += 1;
+            self.follow_policy();
         }
+    }
+
+    #[cold]
+    fn follow_policy(&mut self) {
+        self.method.set_workers(self.meter.policy().workers);
+        self.epoch += 1;
     }
 
     pub(super) fn open_file(&mut self, descriptor: Rc<Descriptor>, size: u64) -> Option<FileId> {
@@ -148,7 +156,7 @@ impl Core {
         self.method.push(read.request(token, file, &self.pins));
         self.queued.count += 1;
         self.queued.bytes += read.length();
-        self.queued.inline |= !direct && !read.hand_over;
+        self.queued.inline += u32::from(!direct && !read.hand_over);
         self.queued.pooled |= read.pooled && file.descriptor.verifier.is_some();
         if self.turn == 0 {
             self.queued.sample.get_or_insert(token);
@@ -160,9 +168,18 @@ impl Core {
     /// Submits the queued reads if there are enough to be worth a system call.
     ///
     /// The rest of `in_flight` keeps the device busy meanwhile, and any wait submits everything.
+    /// Reads that will be over at once gain nothing by starting before they are needed.
     #[inline]
     pub(crate) fn submit_batch(&mut self, in_flight: u32) {
-        if self.queued.count * BATCH_DIVISOR >= in_flight || self.queued.bytes >= BATCH_BYTES {
+        let Queued {
+            count,
+            bytes,
+            inline,
+            pooled,
+            ..
+        } = self.queued;
+        let overlaps = !self.instant || inline < count || pooled;
+        if (overlaps && count * BATCH_DIVISOR >= in_flight) || bytes >= BATCH_BYTES {
             // The requests stay queued, so whoever waits for one meets the same error.
             let _ = self.submit();
         }
@@ -173,32 +190,28 @@ impl Core {
         if self.queued.count == 0 {
             return Ok(());
         }
-        let pooled = self.queued.pooled;
-        let sampled = self.dequeue();
+        let inline = self.queued.inline > 0;
+        self.dequeue();
         self.meter.submit(|| self.method.submit())?;
-        // An inline read is over now. Left unreaped, it would look as slow as the consumer, and
+        // An inline read may be over now. Left unreaped, it would look as slow as the consumer, and
         // its verification would not start until the consumer needed it.
-        match sampled || pooled {
-            true => self.reap(false),
-            false => Ok(()),
-        }
+        self.reap(false)?;
+        self.instant = inline && self.vacant.len() == self.reads.len();
+        Ok(())
     }
 
-    /// Notes that the queued reads are about to be submitted, and says whether one is timed.
-    fn dequeue(&mut self) -> bool {
-        let Some(token) = mem::take(&mut self.queued).sample else {
-            return false;
-        };
-        self.reads[token].submitted = Some(Instant::now());
-        true
+    /// Notes that the queued reads are about to be submitted.
+    fn dequeue(&mut self) {
+        if let Some(token) = mem::take(&mut self.queued).sample {
+            self.reads[token].submitted = Some(Instant::now());
+        }
     }
 
     /// Looks, without blocking, whether a slot's read is over.
     pub(crate) fn look(&mut self, slot: Slot) -> io::Result<bool> {
         self.reap(false)?;
-        if self.pins.status(slot) == Status::Reading && self.queued.inline {
+        if self.pins.status(slot) == Status::Reading && self.queued.inline > 0 {
             self.submit()?;
-            self.reap(false)?;
         }
         Ok(self.pins.status(slot) != Status::Reading)
     }

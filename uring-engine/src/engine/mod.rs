@@ -47,8 +47,8 @@ struct Shared {
     control: Control,
     method: MethodKind,
     notes: RefCell<Vec<String>>,
-    /// The pool is yet to be registered with the method.
-    register_buffers: Cell<bool>,
+    /// Why the pool is not registered. It is worth a note only once there is direct I/O.
+    unregistered: Cell<Option<io::Error>>,
     bell: OnceCell<Bell>,
 }
 
@@ -63,16 +63,25 @@ impl Engine {
         control: Control,
         method: MethodKind,
         notes: Vec<String>,
-        register_buffers: bool,
+        unregistered: Option<io::Error>,
     ) -> Self {
         Self(Rc::new(Shared {
             core: RefCell::new(core),
             control,
             method,
             notes: RefCell::new(notes),
-            register_buffers: Cell::new(register_buffers),
+            unregistered: Cell::new(unregistered),
             bell: OnceCell::new(),
         }))
+    }
+
+    /// Closing a ring does not wait for its reads. If they cannot be waited for, the kernel may yet
+    /// write to the pool, so it must never be freed.
+    #[cold]
+    fn wind_up(&self) {
+        if !self.core().drain() {
+            mem::forget(Rc::clone(&self.0));
+        }
     }
 
     /// Must not be held while a source runs, or a block, file or value is dropped.
@@ -123,17 +132,15 @@ impl Engine {
     fn try_open(&self, path: &Path, options: FileOptions) -> io::Result<File> {
         let descriptor = Rc::new(Descriptor::open(path, options, self.block_size())?);
         let size = descriptor.measure()?;
-        let mut core = self.core();
-        if descriptor.direct && self.0.register_buffers.take() {
-            let memory = core.pins.memory();
-            if let Err(error) = core.method.register_memory(memory) {
-                self.0.notes.borrow_mut().push(format!(
-                    "using plain buffers, since the pool cannot be registered: {error}; {}",
-                    memlock_advice()
-                ));
-            }
+        if descriptor.direct
+            && let Some(error) = self.0.unregistered.take()
+        {
+            self.0.notes.borrow_mut().push(format!(
+                "using plain buffers, since the pool cannot be registered: {error}; {}",
+                memlock_advice()
+            ));
         }
-        let id = core
+        let id = (self.core())
             .open_file(Rc::clone(&descriptor), size)
             .ok_or_else(|| {
                 let most = files::MOST_FILES;
@@ -201,10 +208,8 @@ impl fmt::Debug for Engine {
 impl Drop for Engine {
     #[inline]
     fn drop(&mut self) {
-        // Closing a ring does not wait for its reads. If they cannot be waited for, the kernel may
-        // yet write to the pool, so it must never be freed.
-        if Rc::strong_count(&self.0) == 1 && !self.core().drain() {
-            mem::forget(Rc::clone(&self.0));
+        if Rc::strong_count(&self.0) == 1 {
+            self.wind_up();
         }
     }
 }

@@ -70,10 +70,6 @@ impl Pins {
         self.held
     }
 
-    pub(super) fn memory(&self) -> NonNull<[u8]> {
-        self.memory
-    }
-
     /// The first `length` bytes of a slot.
     #[inline]
     pub(crate) fn bytes(&self, slot: Slot, length: usize) -> NonNull<[u8]> {
@@ -137,12 +133,17 @@ impl Pins {
 
     #[inline]
     fn release(&mut self, slot: Slot) {
-        let status = std::mem::replace(&mut self.states[slot.index()].status, Status::Ready);
-        if status == Status::Failed {
-            self.failures.remove(&slot);
+        if self.status(slot) != Status::Ready {
+            self.clear_status(slot);
         }
         self.held -= 1;
         self.pool.release(slot);
+    }
+
+    #[cold]
+    fn clear_status(&mut self, slot: Slot) {
+        self.set_status(slot, Status::Ready);
+        self.failures.remove(&slot);
     }
 
     /// Ends a slot's read.

@@ -1,5 +1,6 @@
 //! The ways of doing I/O, behind one trait.
 
+mod chunks;
 pub(crate) mod inbox;
 mod io_wq;
 mod refusal;
@@ -113,7 +114,7 @@ pub(crate) trait Method {
     /// Undoes a successful `register_file`.
     fn unregister_file(&mut self, _index: u32) {}
 
-    /// Names the memory that transfers will use, once, so that its pages can be locked ahead.
+    /// Names the memory that transfers will use, once, so that its pages can be locked in it.
     ///
     /// Those pages must stay mapped at that address for as long as transfers are pushed.
     fn register_memory(&mut self, _memory: NonNull<[u8]>) -> io::Result<()> {

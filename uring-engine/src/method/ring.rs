@@ -3,27 +3,25 @@
 
 use std::{
     ffi::CStr,
-    io, mem,
+    mem,
     os::fd::{AsRawFd, BorrowedFd},
-    ptr::NonNull,
+    ptr::{self, NonNull},
     sync::atomic::{AtomicU32, Ordering},
 };
 
 use liburing_rs as sys;
 use rustix::io::Errno;
 
-use super::{Op, Request, Transfer};
+use super::{Op, Request, Transfer, chunks::Chunks};
 
-/// The kernel's limit on one registered buffer.
-const REGISTERED_BUFFER_BYTES: usize = 1 << 30;
 /// Completion entries for each submission entry. The kernel keeps any that do not fit.
 const COMPLETIONS_PER_ENTRY: u32 = 8;
 
 /// One io_uring, for use by the thread that made it.
 pub(super) struct Ring {
     raw: Box<sys::io_uring>,
-    /// The addresses of the registered memory.
-    registered: std::ops::Range<usize>,
+    /// The memory that may be registered.
+    chunks: Option<Chunks>,
 }
 
 /// A request that moves no data, and refers to nothing that could go away.
@@ -72,10 +70,7 @@ impl Ring {
             ))?;
             sys::io_uring_register_ring_fd(&mut *raw);
         }
-        Ok(Self {
-            raw,
-            registered: 0..0,
-        })
+        Ok(Self { raw, chunks: None })
     }
 
     /// Queues `request`, with its token as user data. Returns false if the submission queue is full.
@@ -148,7 +143,7 @@ impl Ring {
 
     /// Fills in a read or write, in the cheapest of its three forms that fits.
     fn describe(
-        &self,
+        &mut self,
         sqe: &mut sys::io_uring_sqe,
         [plain, fixed, vectored]: [u32; 3],
         transfer: &Transfer,
@@ -174,12 +169,21 @@ impl Ring {
         }
     }
 
-    fn registered_index(&self, buffer: &libc::iovec) -> Option<u16> {
-        let start = buffer.iov_base.addr().checked_sub(self.registered.start)?;
-        let end = start + buffer.iov_len;
-        let index = start / REGISTERED_BUFFER_BYTES;
-        let limit = ((index + 1) * REGISTERED_BUFFER_BYTES).min(self.registered.len());
-        (start < end && end <= limit).then_some(index as u16)
+    fn registered_index(&mut self, buffer: &libc::iovec) -> Option<u16> {
+        let buffer = buffer.iov_base.addr()..buffer.iov_base.addr() + buffer.iov_len;
+        self.chunks.as_mut()?.index(buffer, |index, chunk| {
+            let chunk = sys::iovec {
+                iov_base: ptr::without_provenance_mut(chunk.start),
+                iov_len: chunk.len(),
+            };
+            // SAFETY: the call reads one vector. It takes its own references to the pages, and
+            // touches them only for requests that name their addresses.
+            let updated = unsafe {
+                let (ring, no_tags) = (&mut *self.raw, ptr::null());
+                sys::io_uring_register_buffers_update_tag(ring, index.into(), &chunk, no_tags, 1)
+            };
+            updated == 1
+        })
     }
 
     /// Whether entries are waiting to be submitted.
@@ -255,21 +259,13 @@ impl Ring {
         checked(unsafe { sys::io_uring_register_files_update(&mut *self.raw, index, &fd, 1) })
     }
 
-    pub(super) fn register_memory(&mut self, memory: NonNull<[u8]>) -> io::Result<()> {
-        let base = memory.cast::<u8>().as_ptr();
-        let pieces: Vec<_> = (0..memory.len())
-            .step_by(REGISTERED_BUFFER_BYTES)
-            .map(|start| sys::iovec {
-                iov_base: base.wrapping_add(start).cast(),
-                iov_len: (memory.len() - start).min(REGISTERED_BUFFER_BYTES),
-            })
-            .collect();
-        // SAFETY: the call reads the list. It takes its own references to the pages, and touches
-        // them only for requests that name their addresses.
-        checked(unsafe {
-            sys::io_uring_register_buffers(&mut *self.raw, pieces.as_ptr(), pieces.len() as u32)
-        })?;
-        self.registered = base.addr()..base.addr() + memory.len();
+    /// Makes an empty table of buffers, which parts of `memory` enter as they come into use.
+    pub(super) fn register_memory(&mut self, memory: NonNull<[u8]>) -> Result<(), Errno> {
+        let start = memory.addr().get();
+        let chunks = Chunks::new(start..start + memory.len());
+        // SAFETY: the ring is set up.
+        checked(unsafe { sys::io_uring_register_buffers_sparse(&mut *self.raw, chunks.count()) })?;
+        self.chunks = Some(chunks);
         Ok(())
     }
 
@@ -284,7 +280,7 @@ impl Drop for Ring {
         // SAFETY: the ring is set up and is not used again. The kernel tears a ring down later, in
         // the background, so its locked memory is given back first for the next ring to use.
         unsafe {
-            if !self.registered.is_empty() {
+            if self.chunks.is_some() {
                 sys::io_uring_unregister_buffers(&mut *self.raw);
             }
             sys::io_uring_queue_exit(&mut *self.raw);

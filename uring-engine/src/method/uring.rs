@@ -13,6 +13,7 @@ use std::{
 use rustix::{
     io::Errno,
     process::{Resource, getrlimit},
+    thread::{CapabilitySet, capabilities},
 };
 
 use super::{Bell, Completion, Method, Op, Request, io_wq::IoWq, refusal, ring::Ring};
@@ -172,7 +173,15 @@ impl Method for Uring {
     }
 
     fn register_memory(&mut self, memory: NonNull<[u8]>) -> io::Result<()> {
-        self.ring.register_memory(memory)
+        // Rings count against the same limit, so a pool that does not fit must not take what is left.
+        let limit = getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX);
+        let exempt = capabilities(None)?
+            .effective
+            .contains(CapabilitySet::IPC_LOCK);
+        if !exempt && limit < memory.len() as u64 {
+            return Err(Errno::NOMEM.into());
+        }
+        Ok(self.ring.register_memory(memory)?)
     }
 }
 

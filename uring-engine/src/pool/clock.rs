@@ -15,9 +15,8 @@ const MOST_CREDIT: u8 = 3;
 pub(crate) struct ClockPool {
     memory: Memory,
     block_size: usize,
-    table: Table,
+    table: Table<Use>,
     free: FreeSlots,
-    uses: Vec<Use>,
     hand: usize,
 }
 
@@ -36,20 +35,19 @@ impl ClockPool {
             block_size,
             table: Table::new(slots),
             free: FreeSlots::all(slots),
-            uses: vec![Use::default(); slots],
             hand: 0,
         })
     }
 
     /// Empties the next slot that is neither held nor in credit. No slot may be free.
     fn evict(&mut self) -> Option<Slot> {
-        for _ in 0..self.uses.len() * (usize::from(MOST_CREDIT) + 1) {
+        for _ in 0..self.table.slots() * (usize::from(MOST_CREDIT) + 1) {
             let slot = Slot(self.hand as u32);
             self.hand += 1;
-            if self.hand == self.uses.len() {
+            if self.hand == self.table.slots() {
                 self.hand = 0;
             }
-            match &mut self.uses[slot.index()] {
+            match self.table.notes(slot) {
                 Use { held: true, .. } => {}
                 Use { credit: 0, .. } => {
                     self.table.remove(slot);
@@ -61,9 +59,10 @@ impl ClockPool {
         None
     }
 
+    #[inline]
     fn assign(&mut self, slot: Slot, block: BlockId, access: Access) {
         self.table.insert(slot, block);
-        self.uses[slot.index()] = Use {
+        *self.table.notes(slot) = Use {
             held: true,
             keep: access == Access::Normal,
             credit: 0,
@@ -72,7 +71,7 @@ impl ClockPool {
 
     fn forget(&mut self, slot: Slot) {
         self.table.remove(slot);
-        let usage = &mut self.uses[slot.index()];
+        let usage = self.table.notes(slot);
         usage.keep = false;
         if !usage.held {
             self.free.insert(slot);
@@ -93,7 +92,7 @@ unsafe impl Pool for ClockPool {
 
     fn find(&mut self, block: BlockId, access: Access) -> Option<Slot> {
         let slot = self.table.find(block)?;
-        let usage = &mut self.uses[slot.index()];
+        let usage = self.table.notes(slot);
         usage.held = true;
         if access == Access::Normal {
             usage.keep = true;
@@ -115,7 +114,7 @@ unsafe impl Pool for ClockPool {
     }
 
     fn release(&mut self, slot: Slot) {
-        let usage = &mut self.uses[slot.index()];
+        let usage = self.table.notes(slot);
         usage.held = false;
         if !usage.keep {
             self.table.remove(slot);
@@ -124,7 +123,7 @@ unsafe impl Pool for ClockPool {
     }
 
     fn invalidate(&mut self, file: FileId, blocks: Range<u64>) {
-        if blocks.end.saturating_sub(blocks.start) < self.uses.len() as u64 {
+        if blocks.end.saturating_sub(blocks.start) < self.table.slots() as u64 {
             for number in blocks {
                 if let Some(slot) = self.table.find(BlockId { file, number }) {
                     self.forget(slot);
@@ -132,7 +131,7 @@ unsafe impl Pool for ClockPool {
             }
             return;
         }
-        for slot in (0..self.uses.len() as u32).map(Slot) {
+        for slot in (0..self.table.slots() as u32).map(Slot) {
             let block = self.table.block(slot);
             if block.is_some_and(|block| block.file == file && blocks.contains(&block.number)) {
                 self.forget(slot);

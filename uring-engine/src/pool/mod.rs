@@ -45,7 +45,8 @@ pub enum Access {
 /// # Safety
 ///
 /// - `memory` and `block_size` always give the same answers. The memory is initialised, writable,
-///   and valid until the pool is dropped.
+///   and valid until the pool is dropped. Its pages are not replaced, as `MADV_DONTNEED` would do,
+///   unless [`register_buffers`](crate::Builder::register_buffers) is off.
 /// - A held slot is not given out by `claim`, and nothing but the engine writes to it.
 /// - Nothing reads a slot between `claim` and the engine's delivery of its block, or its release.
 pub unsafe trait Pool {

@@ -2,6 +2,9 @@
 
 use ringtune_model::{Key, Policy, Ramp};
 
+/// A fixed ramp stops looking ahead after this many times its distance of hits in a row.
+const FIXED_PATIENCE: u32 = 16;
+
 /// The look-ahead distance and the combine distance, in blocks, with the limits on both.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Distance {
@@ -13,6 +16,8 @@ pub(super) struct Distance {
     pin_limit: u32,
     /// The hits that are still to pass before the distances decay.
     hold_off: u32,
+    /// The hits since the latest miss, under a fixed ramp.
+    streak: u32,
 }
 
 impl Distance {
@@ -25,6 +30,7 @@ impl Distance {
             policy: *policy,
             pin_limit: 0,
             hold_off: 0,
+            streak: 0,
         };
         distance.set_limits(policy, share);
         distance
@@ -92,7 +98,16 @@ impl Distance {
             Ramp::OnWait if ios_in_flight > 0 => {}
             Ramp::OnWait if self.hold_off > 0 => self.hold_off -= 1,
             Ramp::OnWait => (self.ahead, self.combine) = (lower(self.ahead), lower(self.combine)),
-            _ => {}
+            _ if self.streak < FIXED_PATIENCE * self.pin_limit => self.streak += 1,
+            _ => self.ahead = 1,
+        }
+    }
+
+    /// Look-ahead has not found a block in the pool.
+    #[inline]
+    pub(super) fn on_miss(&mut self) {
+        if std::mem::take(&mut self.streak) > 0 {
+            self.clamp();
         }
     }
 
@@ -152,6 +167,15 @@ mod tests {
         assert_eq!(distance.ahead, 272);
         distance.set_limits(&{ distance.policy }, 10);
         assert_eq!((distance.ahead, distance.combine), (10, 10));
+    }
+
+    #[test]
+    fn fixed_rests_after_a_long_run_of_hits_until_the_first_miss() {
+        let mut distance = start(Ramp::Fixed);
+        (0..=16 * 272).for_each(|_| distance.on_hit(0));
+        assert!(distance.at_rest());
+        distance.on_miss();
+        assert_eq!(distance.ahead, 272);
     }
 
     #[test]

@@ -39,7 +39,7 @@ struct Row<V> {
 enum Need {
     Nothing,
     /// The block of the last row that had one.
-    Same(BlockId),
+    Same,
     /// The stream's next block.
     Next,
 }
@@ -74,9 +74,9 @@ where
         for (block, value) in entries {
             let need = match block {
                 None => Need::Nothing,
-                Some(id) if self.latest == block => {
+                Some(_) if self.latest == block => {
                     skipped += 1;
-                    Need::Same(id)
+                    Need::Same
                 }
                 Some(id) => {
                     self.latest = block;
@@ -119,9 +119,9 @@ impl<I, V> Source for Batches<I, V>
 where
     I: Iterator<Item: IntoIterator<Item = (Option<BlockId>, V)>>,
 {
-    type Value = ();
+    type Value = BlockId;
 
-    fn next_block(&mut self, ahead: &Ahead) -> Next<()> {
+    fn next_block(&mut self, ahead: &Ahead) -> Next<BlockId> {
         loop {
             let next = self.blocks.front().copied();
             let batch = next.map_or(self.loaded + 1, |(_, batch)| batch);
@@ -129,7 +129,7 @@ where
                 return Next::Pause;
             }
             if let Some((id, _)) = self.blocks.pop_front() {
-                return Next::Block(id, ());
+                return Next::Block(id, id);
             }
             if !self.load() {
                 return Next::End;
@@ -147,6 +147,8 @@ where
 {
     stream: ReadStream<Batches<I, V>>,
     block: Option<Block>,
+    /// The name of that block, even if it could not be read.
+    id: Option<BlockId>,
 }
 
 impl<I, V> IndexScan<I, V>
@@ -173,6 +175,7 @@ where
         Self {
             stream: engine.stream(batches, options),
             block: None,
+            id: None,
         }
     }
 
@@ -189,18 +192,20 @@ where
         }
         let fetched = match row.need {
             Need::Nothing => return Some(Ok((row.value, None))),
-            Need::Same(_) if self.block.is_some() => None,
+            Need::Same if self.block.is_some() => None,
             // The block failed for the row before, and this row is owed an answer of its own.
-            Need::Same(id) => {
-                let (engine, once) = (&self.stream.engine, std::iter::once(id));
+            Need::Same => {
+                let (engine, once) = (&self.stream.engine, self.id.into_iter());
                 engine.stream(once, StreamOptions::new()).next()
             }
             Need::Next => {
                 self.block = None;
-                self.stream.next().or_else(|| {
+                let next = self.stream.next_with_value().or_else(|| {
                     self.stream.resume();
-                    self.stream.next()
-                })
+                    self.stream.next_with_value()
+                });
+                self.id = next.as_ref().map(|(_, id)| *id);
+                next.map(|(block, _)| block)
             }
         };
         match fetched {

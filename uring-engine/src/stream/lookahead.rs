@@ -141,10 +141,15 @@ impl Lookahead {
     pub(super) fn refresh(&mut self, core: &mut Core) {
         core.refresh();
         if self.epoch != core.epoch {
-            self.epoch = core.epoch;
-            let (policy, share) = limits(core, &self.options);
-            self.distance.set_limits(&policy, share);
+            self.follow_limits(core);
         }
+    }
+
+    #[cold]
+    fn follow_limits(&mut self, core: &Core) {
+        self.epoch = core.epoch;
+        let (policy, share) = limits(core, &self.options);
+        self.distance.set_limits(&policy, share);
     }
 
     #[inline]
@@ -197,6 +202,7 @@ impl Lookahead {
             }
             core.pins.unpin(slot);
         }
+        self.distance.on_miss();
         self.pending = Some(Pending {
             first: id,
             count: 1,
@@ -322,6 +328,7 @@ impl Lookahead {
     /// Starts a read of up to `count` pending blocks, and returns how many it has.
     fn read(&mut self, core: &mut Core, first: BlockId, count: u32, left: u64) -> u32 {
         let block_size = core.pins.block_size() as u64;
+        self.distance.on_miss();
         let slots = core.start(&Wanted {
             first,
             count,

@@ -251,8 +251,8 @@ impl<S: Source> ReadStream<S> {
             self.lookahead.flush(&mut self.engine.core());
         }
         if exhausted {
-            // No more reads are coming to fill a batch.
-            self.engine.core().submit_batch(0);
+            // No more reads are coming to fill a batch. An error awaits whoever waits for one.
+            let _ = self.engine.core().submit();
         } else if self.lookahead.ios() > ios {
             self.engine.core().submit_batch(self.lookahead.ios());
         }
