@@ -1,3 +1,0 @@
-//! The engine benchmarks.
-
-fn main() {}
