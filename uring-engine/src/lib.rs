@@ -27,6 +27,7 @@ mod engine;
 mod error;
 mod file;
 mod handover;
+mod link;
 mod memory;
 mod meter;
 mod method;
@@ -44,6 +45,9 @@ pub use control::Control;
 pub use engine::{Builder, Engine};
 pub use error::Error;
 pub use file::{File, FileId, FileOptions, Verify, VerifyError};
+pub use link::Link;
+#[doc(hidden)]
+pub use link::wire;
 pub use memory::Memory;
 pub use method::MethodKind;
 pub use pool::{Access, Pool, Slot};
