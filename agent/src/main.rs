@@ -1,5 +1,7 @@
 //! The `ringtune` command: parses the command line and turns the outcome into an exit status.
 
+#[cfg(test)]
+mod fuzz;
 mod launch;
 mod live;
 mod observe;
@@ -7,6 +9,7 @@ mod pilot;
 mod postgres;
 mod read;
 mod scratch;
+mod service;
 mod steer;
 mod tuning;
 mod usage;
@@ -39,6 +42,8 @@ enum Command {
     #[command(flatten)]
     Postgres(postgres::Command),
     #[command(flatten)]
+    Service(service::Command),
+    #[command(flatten)]
     Tuning(tuning::Command),
     #[command(flatten)]
     Live(live::Command),
@@ -51,6 +56,7 @@ fn main() -> ExitCode {
         Command::Observe(command) => command.run(),
         Command::Steer(command) => command.run(),
         Command::Postgres(command) => command.run(),
+        Command::Service(command) => command.run(),
         Command::Tuning(command) => command.run(),
         Command::Live(command) => command.run(),
     };

@@ -21,6 +21,8 @@ mod workload;
 
 use std::process::ExitCode;
 
+#[cfg(test)]
+pub use workload::list::read as read_block_list;
 pub use {load::whole, workload::Shuffle};
 
 #[derive(clap::Subcommand)]

@@ -1,0 +1,179 @@
+//! The commands that talk to a running agent.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use ringtune_model::frame::{Command, Frame};
+use ringtune_model::{text, units};
+use serde::de::DeserializeOwned;
+use uring_engine::Link;
+use uring_engine::wire::{Channel, Request};
+
+use super::status::Status;
+use crate::live::{Format, Output, Source};
+
+/// Long enough for the agent to save its mode on a busy disk.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// The dashboard answers no key while it waits.
+const DASHBOARD_PATIENCE: Duration = Duration::from_secs(2);
+const LARGEST_REPLY_BYTES: usize = 32 << 20;
+
+#[derive(clap::Args)]
+pub struct Ask {
+    /// The agent's control socket
+    #[arg(long, value_name = "PATH", default_value = Link::SOCKET)]
+    socket: PathBuf,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Ask {
+    /// Makes a request that the agent answers with its status.
+    pub fn run(self, request: &Request) -> Result<()> {
+        let printer = self.format.open()?;
+        let status: Status = Connection::open(&self.socket, PATIENCE)?.ask(request)?;
+        match request {
+            Request::Status => printer.report(&status, &status.to_string()),
+            _ => printer.report(&status, status.mode.meaning()),
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Top {
+    /// The agent's control socket
+    #[arg(long, value_name = "PATH", default_value = Link::SOCKET)]
+    socket: PathBuf,
+    /// Stop after this long, such as 30s
+    #[arg(long, value_name = "T", value_parser = units::parse_duration)]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Top {
+    pub fn run(self) -> Result<()> {
+        let mut watcher = Watcher {
+            connection: Some(Watcher::connect(&self.socket)?),
+            socket: &self.socket,
+            end: self.duration.map(|duration| Instant::now() + duration),
+        };
+        let mut live = self.output.open()?;
+        live.run(&mut watcher)?;
+        let status: Status =
+            Connection::open(&self.socket, DASHBOARD_PATIENCE)?.ask(&Request::Status)?;
+        live.report(&status, &status.to_string())
+    }
+}
+
+struct Connection<'a> {
+    channel: Channel,
+    socket: &'a Path,
+}
+
+impl<'a> Connection<'a> {
+    fn open(socket: &'a Path, patience: Duration) -> Result<Self> {
+        let channel = Channel::connect(socket, patience, LARGEST_REPLY_BYTES)
+            .map_err(|error| explain(socket, &error))?;
+        Ok(Self { channel, socket })
+    }
+
+    fn exchange<T: DeserializeOwned>(&mut self, request: &Request) -> io::Result<T> {
+        self.channel.request(request)?;
+        self.channel.reply()
+    }
+
+    fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> Result<T> {
+        self.exchange(request)
+            .map_err(|error| explain(self.socket, &error))
+    }
+}
+
+fn explain(socket: &Path, error: &io::Error) -> anyhow::Error {
+    let socket = text::path(socket);
+    match error.kind() {
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+            anyhow!(
+                "no agent is listening at {socket}; start one with `sudo ringtune agent`, or name its socket with --socket"
+            )
+        }
+        ErrorKind::TimedOut | ErrorKind::WouldBlock => {
+            anyhow!(
+                "the agent at {socket} does not answer; look at whether it is stopped, or its disk has hung"
+            )
+        }
+        _ => anyhow!("agent at {socket}: {error}"),
+    }
+}
+
+/// Takes frames from the agent, and outlasts its restarts.
+struct Watcher<'a> {
+    socket: &'a Path,
+    connection: Option<Connection<'a>>,
+    end: Option<Instant>,
+}
+
+impl<'a> Watcher<'a> {
+    /// A connection's first frame only marks where the next one starts.
+    fn connect(socket: &'a Path) -> Result<Connection<'a>> {
+        let mut connection = Connection::open(socket, DASHBOARD_PATIENCE)?;
+        connection.ask::<Frame>(&Request::Frame)?;
+        Ok(connection)
+    }
+
+    fn gap(&self, why: String, notice: Option<String>) -> Frame {
+        let title = format!("waiting for the agent at {}", text::path(self.socket));
+        Frame {
+            title,
+            unprobed: Some(why),
+            notices: notice.into_iter().collect(),
+            ..Frame::default()
+        }
+    }
+}
+
+impl Source for Watcher<'_> {
+    fn frame(&mut self) -> Result<Frame> {
+        let Some(mut connection) = self.connection.take() else {
+            return Ok(match Self::connect(self.socket) {
+                Ok(connection) => {
+                    self.connection = Some(connection);
+                    self.gap(
+                        "the agent was away".into(),
+                        Some("the agent is back".into()),
+                    )
+                }
+                Err(why) => self.gap(why.to_string(), None),
+            });
+        };
+        Ok(match connection.ask(&Request::Frame) {
+            Ok(frame) => {
+                self.connection = Some(connection);
+                frame
+            }
+            Err(why) => self.gap(
+                why.to_string(),
+                Some(format!("{why}; waiting for it to come back")),
+            ),
+        })
+    }
+
+    fn finished(&mut self) -> bool {
+        self.end.is_some_and(|end| Instant::now() >= end)
+    }
+
+    fn command(&mut self, command: Command) -> Result<String> {
+        let connection = self.connection.as_mut().context("the agent is away")?;
+        let outcome = connection.exchange(&Request::Command(command));
+        // After anything but a refusal, a late answer could be taken for the next frame.
+        if outcome
+            .as_ref()
+            .is_err_and(|error| error.kind() != ErrorKind::Other)
+        {
+            self.connection = None;
+        }
+        Ok(outcome?)
+    }
+}

@@ -1,0 +1,248 @@
+//! `ringtune agent`: starts the parts, and then does whatever waits for a disk or a log.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ringtune_model::frame::Frame;
+use ringtune_model::text;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+
+use super::agent::Agent;
+use super::settings::{Settings, Sources};
+use super::status::Mode;
+use super::store::Store;
+use super::view::View;
+use super::{files, lock, metrics, socket};
+use crate::live::{self, Lines, Recorder};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    sources: Sources,
+    /// Print the variables that bring a program under this agent's steering, and exit
+    #[arg(long, conflicts_with = "check")]
+    environment: bool,
+    /// Check the settings, print them, and exit
+    #[arg(long)]
+    check: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Result<()> {
+        let settings = self.sources.load()?;
+        if self.check {
+            return live::print(&settings.to_string());
+        }
+        if self.environment {
+            // The program may start before any agent has.
+            files::make_folder(&settings.state())?;
+            files::install_library(&settings.library())?;
+            let (library, policy) = (
+                text::path(&settings.library()),
+                text::path(&settings.policy_file()),
+            );
+            return live::print(&format!("LD_PRELOAD={library}\nRINGTUNE_POLICY={policy}"));
+        }
+        let signals = catch_signals().context("cannot catch signals")?;
+        // Each client takes a descriptor or two. With too few, clients wait their turn.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: most,
+                maximum: most,
+            },
+        );
+
+        // Whatever can refuse comes before whatever another agent would notice.
+        files::check_socket(&settings.socket)?;
+        let metrics = settings.metrics.map(metrics::Port::bind).transpose()?;
+        files::make_folder(settings.socket.parent().unwrap_or(Path::new("/")))?;
+        files::make_folder(&settings.state())?;
+        let (store, flaws) = Store::open(&settings.state())?;
+        let (listener, _name) = files::listen(&settings.socket)?;
+
+        let agent = Arc::new(Agent::start(&settings, store)?);
+        flaws.into_iter().for_each(|flaw| agent.notice(flaw));
+        let view = View::from_the_start(&agent);
+        let mut daemon = Daemon {
+            sources: self.sources,
+            settings,
+            agent,
+            view,
+            lines: Lines::default(),
+            recorder: None,
+            metrics: None,
+        };
+        daemon.serve_metrics(metrics)?;
+        daemon.open_recording();
+        socket::serve(listener, Arc::clone(&daemon.agent))
+            .context("cannot start a thread; raise the limit on processes")?;
+        let (socket, mode) = (text::path(&daemon.settings.socket), daemon.agent.mode());
+        daemon.agent.notice(format!(
+            "started, and listening at {socket}; {}",
+            mode.meaning()
+        ));
+        daemon.run(&signals);
+        Ok(())
+    }
+}
+
+fn catch_signals() -> Result<Receiver<i32>> {
+    let mut incoming =
+        signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ])?;
+    let (sender, signals) = mpsc::channel();
+    // With SIGXFSZ caught, a write past the file size limit fails like any other.
+    let pass_on = move || {
+        incoming
+            .forever()
+            .filter(|&signal| signal != SIGXFSZ)
+            .try_for_each(|signal| sender.send(signal))
+    };
+    std::thread::Builder::new()
+        .name("signals".into())
+        .spawn(pass_on)?;
+    Ok(signals)
+}
+
+struct Daemon {
+    sources: Sources,
+    settings: Settings,
+    agent: Arc<Agent>,
+    view: View,
+    lines: Lines,
+    recorder: Option<Recorder>,
+    metrics: Option<metrics::Server>,
+}
+
+impl Daemon {
+    fn run(&mut self, signals: &Receiver<i32>) {
+        let (mut framed, mut saved) = (Instant::now(), Instant::now());
+        self.frame();
+        loop {
+            match signals.recv_timeout(self.settings.interval.saturating_sub(framed.elapsed())) {
+                Ok(SIGHUP) => {
+                    let outcome = self
+                        .reload()
+                        .context("the reload is refused, and the settings stay as they were");
+                    self.agent.report("configuration", outcome);
+                }
+                Ok(_) => break,
+                Err(_) => {}
+            }
+            framed = Instant::now();
+            self.frame();
+            if saved.elapsed() >= self.settings.save_interval {
+                saved = Instant::now();
+                self.agent.save();
+                if self.recorder.is_none() {
+                    self.open_recording();
+                }
+            }
+        }
+        self.agent.apply_mode(Mode::Off);
+        self.agent.save();
+        self.agent
+            .notice("stopped; the programs that opted in are stock".into());
+        self.frame();
+    }
+
+    /// Takes a frame to the recording, the metrics and the log.
+    fn frame(&mut self) {
+        let frame = self.view.frame(&self.agent);
+        if let Some(recorder) = &mut self.recorder
+            && let Some(news) = recorder.record(&frame)
+        {
+            // Its news is, by turns, that it has stopped and that it has resumed.
+            if lock(&self.agent.host)
+                .troubles
+                .remove("recording")
+                .is_some()
+            {
+                self.agent.notice(news);
+            } else {
+                self.agent.report("recording", Err(anyhow!(news)));
+            }
+        }
+        lock(&self.agent.tally).add(&frame);
+        // Findings come and go with the load, and would fill a month's log.
+        let news = self.lines.news(&Frame {
+            findings: Vec::new(),
+            ..frame
+        });
+        news.iter().for_each(|line| live::note(line));
+    }
+
+    /// The tuning matters more than its record, so the agent goes on without one if it must.
+    fn open_recording(&mut self) {
+        self.recorder = None;
+        let wanted = self.settings.recording();
+        lock(&self.agent.host).recording = wanted.as_ref().map(|(path, _)| text::path(path));
+        let opened = wanted
+            .map(|(path, limit_bytes)| Recorder::open(&path, limit_bytes))
+            .transpose();
+        self.agent
+            .report("recording", opened.map(|recorder| self.recorder = recorder));
+    }
+
+    fn serve_metrics(&mut self, port: Option<metrics::Port>) -> Result<()> {
+        let agent = Arc::clone(&self.agent);
+        self.metrics = port
+            .map(|port| port.serve(move || metrics::page(&agent)))
+            .transpose()?;
+        let address = self.metrics.as_ref().map(metrics::Server::address);
+        lock(&self.agent.host).metrics = address;
+        if let Some(address) = address {
+            self.agent
+                .notice(format!("metrics are at http://{address}/metrics"));
+        }
+        Ok(())
+    }
+
+    /// Takes all of the new settings, or none.
+    fn reload(&mut self) -> Result<()> {
+        let new = self.sources.load()?;
+        ensure!(
+            (&new.socket, new.state()) == (&self.settings.socket, self.settings.state()),
+            "a new socket or state takes a restart"
+        );
+        if new.metrics != self.settings.metrics {
+            self.move_metrics(new.metrics)?;
+        }
+        let old = std::mem::replace(&mut self.settings, new);
+        if old.recording() != self.settings.recording() || self.recorder.is_none() {
+            self.open_recording();
+        }
+        if old.tune_workers != self.settings.tune_workers {
+            self.agent.resteer(&self.settings);
+        }
+        lock(&self.agent.host).reloads += 1;
+        self.agent.notice("reloaded the settings".into());
+        Ok(())
+    }
+
+    fn move_metrics(&mut self, to: Option<SocketAddr>) -> Result<()> {
+        // Another address with the same port may overlap ours, so ours has to close first.
+        let same_port = |server: &mut metrics::Server| {
+            to.is_some_and(|to| to.port() == server.address().port())
+        };
+        let closed = self
+            .metrics
+            .take_if(same_port)
+            .map(|server| server.address());
+        match to.map(metrics::Port::bind).transpose() {
+            Ok(port) => self.serve_metrics(port),
+            Err(why) => {
+                if let Some(address) = closed {
+                    self.serve_metrics(metrics::Port::bind(address).ok())?;
+                }
+                Err(why)
+            }
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Prometheus metrics.
+
+mod http;
+mod page;
+mod tally;
+mod text;
+
+#[cfg(test)]
+pub use http::respond;
+pub use http::{Port, Server};
+pub use page::page;
+pub use tally::Tally;

@@ -1,0 +1,336 @@
+//! The agent's settings: the configuration file, with the command line laid over it.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use ringtune_model::{text, units};
+use toml::de::{DeTable, DeValue};
+use uring_engine::Link;
+
+use crate::live::SMALLEST_LIMIT_BYTES;
+
+const STATE: &str = "/var/lib/ringtune";
+const LARGEST_FILE_BYTES: u64 = 64 << 10;
+/// What `sockaddr_un` holds.
+const LONGEST_SOCKET_BYTES: usize = 107;
+const KEYS: [&str; 8] = [
+    "socket",
+    "state",
+    "metrics",
+    "record",
+    "record_limit",
+    "interval",
+    "save_interval",
+    "tune_workers",
+];
+
+/// The options that say what the settings are. They are read again at each reload.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Sources {
+    /// Read settings from this TOML file, and again on SIGHUP; options here override it
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Serve Prometheus metrics at this address, such as 127.0.0.1:9742; a bare port means loopback
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    metrics: Option<SocketAddr>,
+    /// The control socket [default: /run/ringtune/agent.sock]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// The folder for what is learned and recorded [default: /var/lib/ringtune, or beside a socket
+    /// that is not the default one]
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub socket: PathBuf,
+    state: Option<PathBuf>,
+    pub metrics: Option<SocketAddr>,
+    record: bool,
+    record_limit: u64,
+    pub interval: Duration,
+    pub save_interval: Duration,
+    pub tune_workers: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            socket: Link::SOCKET.into(),
+            state: None,
+            metrics: None,
+            record: true,
+            record_limit: 1 << 30,
+            interval: Duration::from_secs(1),
+            save_interval: Duration::from_secs(60),
+            tune_workers: false,
+        }
+    }
+}
+
+impl Sources {
+    pub fn load(&self) -> Result<Settings> {
+        let read = |path: &PathBuf| {
+            let source = text::read(path, LARGEST_FILE_BYTES).map_err(anyhow::Error::from);
+            let settings = source.and_then(|source| Settings::parse(&source));
+            settings.with_context(|| format!("configuration {}", text::path(path)))
+        };
+        let mut settings = self
+            .config
+            .as_ref()
+            .map(read)
+            .transpose()?
+            .unwrap_or_default();
+        // Steered programs are given these paths, and have working folders of their own.
+        settings.socket = std::path::absolute(self.socket.as_ref().unwrap_or(&settings.socket))?;
+        settings.state = self
+            .state
+            .as_ref()
+            .map(std::path::absolute)
+            .transpose()?
+            .or(settings.state);
+        settings.metrics = self.metrics.or(settings.metrics);
+        ensure!(
+            settings.socket.as_os_str().len() <= LONGEST_SOCKET_BYTES,
+            "the socket's path is over the kernel's limit of {LONGEST_SOCKET_BYTES} bytes; choose a shorter one"
+        );
+        Ok(settings)
+    }
+}
+
+impl Settings {
+    /// Reads a configuration, with its keys in any letter case. An error names the line.
+    pub fn parse(source: &str) -> Result<Self> {
+        let line = |offset: usize| {
+            source
+                .bytes()
+                .take(offset)
+                .filter(|&byte| byte == b'\n')
+                .count()
+                + 1
+        };
+        let table = DeTable::parse(source).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            anyhow!(
+                "line {}: {}; mend it as TOML",
+                line(offset),
+                text::safe(error.message())
+            )
+        })?;
+        let (mut settings, mut given) = (Self::default(), Vec::new());
+        for (name, value) in table.get_ref() {
+            let key = name.get_ref().trim().to_lowercase().replace('-', "_");
+            let set = match given.contains(&key) {
+                true => Err(anyhow!("{key} is given twice; remove one")),
+                false => settings.set(&key, value.get_ref()),
+            };
+            set.with_context(|| format!("line {}", line(name.span().start)))?;
+            given.push(key);
+        }
+        Ok(settings)
+    }
+
+    fn set(&mut self, key: &str, value: &DeValue) -> Result<()> {
+        if !KEYS.contains(&key) {
+            bail!(
+                "unknown key `{}`; the nearest valid key is `{}`",
+                text::excerpt(key),
+                text::nearest(key, KEYS)
+            );
+        }
+        let value = match value {
+            DeValue::String(text) => text.trim().to_owned(),
+            DeValue::Integer(number) => number.to_string(),
+            DeValue::Boolean(flag) => flag.to_string(),
+            _ => {
+                bail!("{key} takes one value, in quotes unless it is true, false or a whole number")
+            }
+        };
+        self.set_from_text(key, &value).context(key.to_owned())
+    }
+
+    fn set_from_text(&mut self, key: &str, value: &str) -> Result<()> {
+        match key {
+            "socket" => self.socket = absolute(value)?,
+            "state" => self.state = Some(absolute(value)?),
+            "metrics" if flag(value).is_ok_and(|on| !on) => self.metrics = None,
+            "metrics" => self.metrics = Some(address(value)?),
+            "record" => self.record = flag(value)?,
+            "record_limit" => {
+                self.record_limit = units::parse_size(value)?;
+                ensure!(
+                    self.record_limit >= SMALLEST_LIMIT_BYTES,
+                    "give at least 64KiB"
+                );
+            }
+            // The probes' records of ended processes are recycled at each frame.
+            "interval" => self.interval = time(value, 50..=10_000, "50ms to 10s")?,
+            "save_interval" => self.save_interval = time(value, 100..=86_400_000, "100ms to 1d")?,
+            _ => self.tune_workers = flag(value)?,
+        }
+        Ok(())
+    }
+
+    /// The folder for state. An agent on a socket of its own stays out of the host's.
+    pub fn state(&self) -> PathBuf {
+        match &self.state {
+            Some(state) => state.clone(),
+            None if self.socket == Path::new(Link::SOCKET) => STATE.into(),
+            None => self.beside_socket("state"),
+        }
+    }
+
+    /// The file from which steered programs read their policy.
+    pub fn policy_file(&self) -> PathBuf {
+        self.beside_socket("policy")
+    }
+
+    /// The steering library.
+    pub fn library(&self) -> PathBuf {
+        self.state().join("preload.so")
+    }
+
+    /// The recording and its size limit, if one is kept.
+    pub fn recording(&self) -> Option<(PathBuf, u64)> {
+        self.record
+            .then(|| (self.state().join("agent.rec"), self.record_limit))
+    }
+
+    fn beside_socket(&self, extension: &str) -> PathBuf {
+        match self.socket.extension().is_some_and(|found| found == "sock") {
+            true => self.socket.with_extension(extension),
+            false => self.socket.with_added_extension(extension),
+        }
+    }
+}
+
+/// The settings in force, as a configuration.
+impl fmt::Display for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "socket = {:?}\nstate = {:?}", self.socket, self.state())?;
+        writeln!(
+            f,
+            "metrics = \"{}\"",
+            self.metrics
+                .map_or("off".into(), |address| address.to_string())
+        )?;
+        writeln!(
+            f,
+            "record = {}\nrecord_limit = \"{}\"",
+            self.record,
+            units::size(self.record_limit as f64)
+        )?;
+        writeln!(
+            f,
+            "interval = \"{:?}\"\nsave_interval = \"{:?}\"",
+            self.interval, self.save_interval
+        )?;
+        writeln!(f, "tune_workers = {}", self.tune_workers)
+    }
+}
+
+/// An address to listen at. It takes no host name, since looking one up can hang.
+fn address(text: &str) -> Result<SocketAddr> {
+    let lower = text.trim().to_lowercase();
+    let port = lower
+        .strip_prefix("localhost:")
+        .or(lower.strip_prefix(':'))
+        .unwrap_or(&lower);
+    let loopback = port
+        .parse()
+        .map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    loopback.or_else(|_| lower.parse()).map_err(|_| {
+        anyhow!(
+            "`{}` is not an address; write it like 127.0.0.1:9742, [::1]:9742 or 9742",
+            text::excerpt(text)
+        )
+    })
+}
+
+fn absolute(text: &str) -> Result<PathBuf> {
+    ensure!(
+        text.starts_with('/') && !text.contains('\0'),
+        "`{}` is not a path that starts with /",
+        text::excerpt(text)
+    );
+    Ok(text.into())
+}
+
+fn flag(text: &str) -> Result<bool> {
+    match text.to_lowercase().as_str() {
+        "true" | "on" => Ok(true),
+        "false" | "off" => Ok(false),
+        _ => bail!("`{}` is neither true nor false", text::excerpt(text)),
+    }
+}
+
+fn time(text: &str, allowed_ms: RangeInclusive<u128>, in_words: &str) -> Result<Duration> {
+    let time = units::parse_duration(text)?;
+    ensure!(
+        allowed_ms.contains(&time.as_millis()),
+        "give a time from {in_words}"
+    );
+    Ok(time)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(source: &str) -> String {
+        format!("{:#}", Settings::parse(source).unwrap_err())
+    }
+
+    #[test]
+    fn the_packaged_file_shows_every_key_at_its_default() {
+        let packaged = include_str!("../../../packaging/agent.toml");
+        assert_eq!(Settings::parse(packaged).unwrap(), Settings::default());
+        assert!(
+            KEYS.iter()
+                .all(|key| packaged.contains(&format!("{key} = ")))
+        );
+    }
+
+    #[test]
+    fn letter_case_and_stray_spaces_do_not_matter() {
+        let clean =
+            Settings::parse("metrics = '127.0.0.1:9000'\nrecord_limit = '2MiB'\nrecord = false");
+        let untidy =
+            Settings::parse("\n METRICS = 9000 \n\nRecord-Limit = ' 2 mib '\nrecord = 'OFF'\n");
+        assert_eq!(untidy.unwrap(), clean.unwrap());
+    }
+
+    #[test]
+    fn a_mistake_is_told_with_its_line() {
+        assert_eq!(
+            refusal("\nintervall = '1s'"),
+            "line 2: unknown key `intervall`; the nearest valid key is `interval`"
+        );
+        assert_eq!(
+            refusal("interval = '1h'"),
+            "line 1: interval: give a time from 50ms to 10s"
+        );
+        assert!(refusal("record = true\nRECORD = false").contains("record is given twice"));
+        assert!(refusal("metrics = 'example:80'").contains("is not an address"));
+        assert!(refusal("state = 'here'").contains("starts with /"));
+        assert!(refusal("\n\ninterval = ").starts_with("line 3: "));
+    }
+
+    #[test]
+    fn an_agent_on_its_own_socket_keeps_its_files_beside_it() {
+        let own = Settings::parse("socket = '/srv/a.sock'").unwrap();
+        assert_eq!(
+            (own.state(), own.policy_file()),
+            ("/srv/a.state".into(), "/srv/a.policy".into())
+        );
+        assert_eq!(
+            Settings::default().library(),
+            Path::new("/var/lib/ringtune/preload.so")
+        );
+    }
+}

@@ -1,0 +1,144 @@
+//! The control socket's server. Each connection has a thread, so a stalled one holds up only itself.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::os::unix::net::UnixListener;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use uring_engine::wire::{Channel, LARGEST_REQUEST_BYTES, Peer, Reply, Request};
+
+use super::agent::Agent;
+use super::lock;
+use super::status::Mode;
+use super::view::View;
+
+/// How long a client may take over one message, or stay silent.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Root's places are its own, so no other user can keep it out.
+const MOST_OF_ROOT: usize = 512;
+const MOST_OF_OTHERS: usize = 512;
+const MOST_OF_A_USER: usize = 64;
+/// The pause after each request of another user, which bounds the work that they can cause.
+const PAUSE: Duration = Duration::from_millis(20);
+
+/// The open connections of each user; root's are under `None`.
+type Census = Arc<Mutex<BTreeMap<Option<u32>, usize>>>;
+
+/// One connection's place in the census.
+struct Place(Census, Option<u32>);
+
+impl Place {
+    fn take(census: &Census, peer: Peer) -> Result<Self> {
+        let user = (!peer.is_trusted()).then_some(peer.uid);
+        let mut counts = lock(census);
+        let most = if user.is_some() {
+            MOST_OF_A_USER
+        } else {
+            MOST_OF_ROOT
+        };
+        ensure!(
+            counts.get(&user).is_none_or(|&count| count < most),
+            "user {} has {most} connections open, which is the limit; close some",
+            peer.uid
+        );
+        let of_others: usize = counts.range(Some(0)..).map(|(_, count)| count).sum();
+        ensure!(
+            user.is_none() || of_others < MOST_OF_OTHERS,
+            "the agent has {MOST_OF_OTHERS} connections open, which is the limit; try later"
+        );
+        *counts.entry(user).or_default() += 1;
+        Ok(Self(Arc::clone(census), user))
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        let mut counts = lock(&self.0);
+        counts.entry(self.1).and_modify(|count| *count -= 1);
+        counts.retain(|_, count| *count > 0);
+    }
+}
+
+/// Serves `listener` for the rest of the process's life.
+pub fn serve(listener: UnixListener, agent: Arc<Agent>) -> io::Result<()> {
+    let census = Census::default();
+    let accept = move || {
+        let mut channel = Channel::new(listener.accept()?.0, PATIENCE, LARGEST_REQUEST_BYTES);
+        let peer = channel.peer()?;
+        match Place::take(&census, peer) {
+            Ok(place) => {
+                let agent = Arc::clone(&agent);
+                thread::Builder::new()
+                    .name("client".into())
+                    .spawn(move || {
+                        // Only the client loses by a connection that fails, and it sees that itself.
+                        let _ = converse(&mut channel, peer, &agent);
+                        drop(place);
+                    })?;
+            }
+            // A new socket has room for one line, so this does not wait.
+            Err(why) => drop(answer::<()>(&mut channel, Err(why))),
+        }
+        io::Result::Ok(())
+    };
+    let keep_accepting = move || {
+        loop {
+            // Out of descriptors or threads: those in use come back within PATIENCE.
+            if accept().is_err() {
+                thread::sleep(Duration::from_millis(100));
+            }
+        }
+    };
+    thread::Builder::new()
+        .name("control".into())
+        .spawn(keep_accepting)
+        .map(drop)
+}
+
+fn converse(channel: &mut Channel, peer: Peer, agent: &Agent) -> io::Result<()> {
+    let mut view: Option<View> = None;
+    loop {
+        let request = match channel.receive_request() {
+            Ok(request) => request,
+            // A dashboard may ask for its frames as seldom as it likes.
+            Err(error) if error.kind() == ErrorKind::TimedOut && view.is_some() => continue,
+            Err(error) => return answer::<()>(channel, Err(error.into())),
+        };
+        let set_mode = |mode| agent.set_mode(mode).map(|()| agent.status(peer));
+        match request {
+            Request::Status => answer(channel, Ok(agent.status(peer))),
+            Request::Tune { direction, stock } => {
+                let Err(why) = agent.tune_embedder(channel, peer, direction, stock);
+                return answer::<()>(channel, Err(why));
+            }
+            _ if !peer.is_trusted() => answer::<()>(
+                channel,
+                Err(anyhow::anyhow!(
+                    "only root may change the tuning or see the whole host; run it with sudo"
+                )),
+            ),
+            Request::Freeze => answer(channel, set_mode(Mode::Frozen)),
+            Request::Thaw => answer(channel, set_mode(Mode::Tuning)),
+            Request::Off => answer(channel, set_mode(Mode::Off)),
+            Request::Frame => answer(
+                channel,
+                Ok(view.get_or_insert_with(|| View::new(agent)).frame(agent)),
+            ),
+            Request::Command(command) => answer(
+                channel,
+                agent.command(command, view.as_ref().map_or(&[], View::shown)),
+            ),
+        }?;
+        if !peer.is_trusted() {
+            thread::sleep(PAUSE);
+        }
+    }
+}
+
+fn answer<T: Serialize>(channel: &mut Channel, outcome: Result<T>) -> io::Result<()> {
+    channel.send(&outcome.map_or_else(|error| Reply::Error(format!("{error:#}")), Reply::Ok))
+}

@@ -1,0 +1,212 @@
+//! What `ringtune status` shows, and the words that the rest of the service shares with it.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use ringtune_model::frame::Subject;
+use ringtune_model::{Activity, Direction, Policy, Regime, text, units};
+use serde::{Deserialize, Serialize};
+
+/// What the operator has asked of the tuners.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Tuning,
+    Frozen,
+    Off,
+}
+
+impl Mode {
+    pub const ALL: [Self; 3] = [Self::Tuning, Self::Frozen, Self::Off];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tuning => "tuning",
+            Self::Frozen => "frozen",
+            Self::Off => "off",
+        }
+    }
+
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Tuning => "tuning: programs that opted in are tuned",
+            Self::Frozen => "frozen: every policy is held until `ringtune thaw`",
+            Self::Off => "off: the programs that opted in are stock until `ringtune thaw`",
+        }
+    }
+}
+
+/// How a program opted in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Steered,
+    Embedded,
+}
+
+impl Kind {
+    pub const ALL: [Self; 2] = [Self::Steered, Self::Embedded];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Steered => "steered",
+            Self::Embedded => "embedded",
+        }
+    }
+}
+
+/// The processes that learn together: those of one user with one name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Program {
+    pub kind: Kind,
+    pub uid: u32,
+    /// It comes from outside: pass it through `text::safe` to print it.
+    pub name: String,
+}
+
+/// One direction of one process that is being tuned. Its statistics are totals.
+#[derive(Clone, Debug)]
+pub struct Tuned {
+    pub program: Program,
+    pub pid: u32,
+    /// Which connection, if it is an embedder.
+    pub link: Option<u64>,
+    pub subject: Subject,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub schema: u32,
+    pub version: String,
+    pub pid: u32,
+    pub uptime_ns: u64,
+    pub mode: Mode,
+    /// Why there are no probes.
+    pub unprobed: Option<String>,
+    /// Absent unless root asks.
+    pub host: Option<Host>,
+    pub tuned: Vec<Row>,
+}
+
+/// What only root sees.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Host {
+    /// Running processes that have used a ring, and their rings. Absent when unprobed.
+    pub processes: Option<usize>,
+    pub rings: Option<usize>,
+    /// How many processes are steered. Only those that read last have rows.
+    pub steered: usize,
+    pub metrics: Option<SocketAddr>,
+    pub recording: Option<String>,
+    /// How many times the configuration was reloaded and taken.
+    pub reloads: u64,
+    /// What is wrong now, by the part that it is wrong with.
+    pub troubles: std::collections::BTreeMap<String, String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Row {
+    pub pid: u32,
+    #[serde(flatten)]
+    pub program: Program,
+    pub direction: Direction,
+    pub policy: Policy,
+    pub activity: Option<Activity>,
+    pub regime: Option<Regime>,
+    pub trials: u64,
+    pub changes: u64,
+}
+
+impl From<Tuned> for Row {
+    fn from(
+        Tuned {
+            program,
+            pid,
+            subject,
+            ..
+        }: Tuned,
+    ) -> Self {
+        let tuner = subject.tuner.as_ref();
+        Self {
+            pid,
+            program,
+            direction: subject.direction,
+            policy: *subject.held_policy(),
+            activity: tuner.map(|tuner| tuner.activity),
+            regime: tuner.and_then(|tuner| tuner.regime),
+            trials: tuner.map_or(0, |tuner| tuner.trials),
+            changes: subject.change_count(),
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut line = |label: &str, words: &str| writeln!(f, "{label:<10}{}", text::safe(words));
+        line(
+            "agent",
+            &format!(
+                "{}, pid {}, up {}",
+                self.version,
+                self.pid,
+                uptime(self.uptime_ns)
+            ),
+        )?;
+        line("mode", self.mode.meaning())?;
+        if let Some(why) = &self.unprobed {
+            line("probes", &format!("none: {why}"))?;
+        }
+        if let Some(host) = &self.host {
+            if let Some((processes, rings)) = host.processes.zip(host.rings) {
+                line(
+                    "probes",
+                    &format!(
+                        "attached; processes: {processes}, rings: {rings}, steered: {}",
+                        host.steered
+                    ),
+                )?;
+            }
+            line(
+                "metrics",
+                &host
+                    .metrics
+                    .map_or("off".into(), |address| format!("http://{address}/metrics")),
+            )?;
+            line("recording", host.recording.as_deref().unwrap_or("off"))?;
+            for (part, trouble) in &host.troubles {
+                line("trouble", &format!("{part}: {trouble}"))?;
+            }
+        }
+        if self.tuned.is_empty() {
+            line(
+                "tuned",
+                if self.host.is_some() {
+                    "nothing"
+                } else {
+                    "nothing of yours"
+                },
+            )?;
+        }
+        for row in &self.tuned {
+            let Program { kind, uid, name } = &row.program;
+            let mut facts = vec![format!("{} {}s", kind.name(), row.direction)];
+            facts.extend(row.activity.map(|activity| activity.to_string()));
+            facts.extend(row.regime.map(|regime| regime.to_string()));
+            facts.push(format!("trials: {}, changes: {}", row.trials, row.changes));
+            line(
+                "tuned",
+                &format!("{name} (pid {}, user {uid}): {}", row.pid, facts.join(", ")),
+            )?;
+            line("", &row.policy.to_string())?;
+        }
+        Ok(())
+    }
+}
+
+fn uptime(nanoseconds: u64) -> String {
+    match nanoseconds / 60_000_000_000 {
+        0 => units::time(nanoseconds as f64),
+        minutes @ ..1440 => format!("{}h {}m", minutes / 60, minutes % 60),
+        minutes => format!("{}d {}h", minutes / 1440, minutes / 60 % 24),
+    }
+}
