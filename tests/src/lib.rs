@@ -5,5 +5,6 @@ pub mod guest;
 pub mod pairs;
 pub mod postgres;
 pub mod product;
+pub mod service;
 pub mod slow_disk;
 pub mod tmux;

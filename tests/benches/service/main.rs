@@ -1,0 +1,125 @@
+//! What the agent costs while nothing uses io_uring, and what a dashboard adds.
+
+use std::os::fd::{FromRawFd, OwnedFd};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use ringtune_model::Ratio;
+use ringtune_tests::service::{Agent, Usage, cpu_ns};
+use ringtune_tests::tmux::Tmux;
+use ringtune_tests::{pairs, product};
+
+const WINDOW: Duration = Duration::from_secs(2);
+const MEGABYTE: f64 = 1e6;
+
+/// One window. Times are in percent of a core.
+struct Cost {
+    processes: f64,
+    probes: f64,
+    probe_runs_a_second: f64,
+}
+
+fn main() {
+    let _counting = count_probe_time();
+    let agent = Agent::running("metrics = 0");
+    let (mut alone, mut added) = (Vec::new(), Vec::new());
+    let rounds = pairs::interleave(2, |rival| {
+        if rival == 0 {
+            alone.push(measure(&agent, &[]));
+            return alone
+                .last()
+                .map_or(0.0, |cost| cost.processes + cost.probes);
+        }
+        let top = Tmux::start(
+            120,
+            40,
+            &[
+                &product::program("ringtune"),
+                &"top",
+                &"--socket",
+                &agent.path("agent.sock"),
+            ],
+        );
+        top.wait_for("agent on");
+        let cost = measure(&agent, &[top.pid().cast_unsigned()]);
+        added.push(Usage::of(top.pid().cast_unsigned()).resident_bytes as f64 / MEGABYTE);
+        cost.processes + cost.probes
+    });
+    let quiet = ["read", "write", "upkeep", "other"].map(|kind| {
+        agent.metric(&format!(
+            "ringtune_uring_submitted_total{{kind=\"{kind}\"}}"
+        ))
+    });
+    product::require(quiet == [Some(0.0); 4], "something used io_uring meanwhile");
+
+    let of = |figure: fn(&Cost) -> f64| Ratio::of(alone.iter().map(figure)).expect("a round");
+    show(
+        "agent and probes, % of a core (at most 0.5)",
+        of(|cost| cost.processes + cost.probes),
+    );
+    show("  the agent's threads", of(|cost| cost.processes));
+    show("  the probes", of(|cost| cost.probes));
+    show(
+        "  runs of a probe a second",
+        of(|cost| cost.probe_runs_a_second),
+    );
+    show(
+        "  nanoseconds a run",
+        of(|cost| cost.probes * 1e7 / cost.probe_runs_a_second),
+    );
+    show("top adds, % of a core (at most 2)", rounds.difference(1, 0));
+    show(
+        "top's resident memory, MB",
+        Ratio::of(added).expect("a round"),
+    );
+    let usage = Usage::of(agent.pid());
+    let [resident, kernel, peak] = [usage.resident_bytes, usage.kernel_bytes, usage.peak_bytes]
+        .map(|bytes| bytes as f64 / MEGABYTE);
+    println!(
+        "memory, MB (at most 30): {:.1} = {resident:.1} resident + {kernel:.1} in the kernel",
+        resident + kernel
+    );
+    println!("most resident, while the probes loaded: {peak:.1} MB");
+}
+
+fn measure(agent: &Agent, others: &[u32]) -> Cost {
+    let processes_ns = || cpu_ns(agent.pid()) + others.iter().copied().map(cpu_ns).sum::<u64>();
+    let (before, before_ns, start) = (Usage::of(agent.pid()), processes_ns(), Instant::now());
+    sleep(WINDOW);
+    let (after_ns, after, seconds) = (
+        processes_ns(),
+        Usage::of(agent.pid()),
+        start.elapsed().as_secs_f64(),
+    );
+    let percent = |nanoseconds: u64| nanoseconds as f64 / seconds / 1e7;
+    Cost {
+        processes: percent(after_ns.saturating_sub(before_ns)),
+        probes: percent(after.probe_ns - before.probe_ns),
+        probe_runs_a_second: (after.probe_runs - before.probe_runs) as f64 / seconds,
+    }
+}
+
+fn show(label: &str, figure: Ratio) {
+    println!(
+        "{label:<46} {:8.3} ({:.3} to {:.3}, {} rounds)",
+        figure.median, figure.low, figure.high, figure.pairs
+    );
+}
+
+/// Has the kernel time BPF programs for as long as the descriptor is open.
+#[expect(unsafe_code, reason = "no wrapper for BPF_ENABLE_STATS")]
+fn count_probe_time() -> OwnedFd {
+    const BPF_ENABLE_STATS: libc::c_long = 32;
+    let run_time = 0u32;
+    // SAFETY: the kernel reads four bytes, and gives a descriptor that nothing else owns.
+    unsafe {
+        let descriptor = libc::syscall(
+            libc::SYS_bpf,
+            BPF_ENABLE_STATS,
+            &raw const run_time,
+            size_of::<u32>(),
+        );
+        product::require(descriptor >= 0, "timing the probes needs CAP_SYS_ADMIN");
+        OwnedFd::from_raw_fd(descriptor as i32)
+    }
+}
