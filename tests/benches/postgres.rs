@@ -1,3 +1,0 @@
-//! The postgres benchmarks.
-
-fn main() {}
