@@ -48,14 +48,14 @@ impl fmt::Display for Report {
                 let keys = super::terms::steerable(true)
                     .iter()
                     .map(|key| format!("{key}={}", policy.get(key)));
-                writeln!(f, "policy    {}", keys.collect::<Vec<_>>().join(" "))?;
+                writeln!(f, "policy     {}", keys.collect::<Vec<_>>().join(" "))?;
             }
-            None => writeln!(f, "policy    stock: the program's own flags")?,
+            None => writeln!(f, "policy     stock: the program's own flags")?,
         }
         if tuner.trials + tuner.change_count > 0 {
             writeln!(
                 f,
-                "tuner     {} changes after {} trials",
+                "tuner      {} changes after {} trials",
                 tuner.change_count, tuner.trials
             )?;
         }
@@ -67,14 +67,14 @@ impl fmt::Display for Report {
             );
             writeln!(
                 f,
-                "{at:>9} process {pid}: {what}\n          because {}",
+                "{at:>10} process {pid}: {what}\n           because {}",
                 change.reason
             )?;
         }
         for process in untouched {
             writeln!(
                 f,
-                "untouched {} {}: {}",
+                "untouched  {} {}: {}",
                 text::safe(&process.name),
                 process.pid,
                 process.reason
@@ -83,20 +83,20 @@ impl fmt::Display for Report {
         match &self.kernel {
             Some(kernel) if kernel.totals.reads.submitted == 0 => writeln!(
                 f,
-                "untouched it made no file read through io_uring, so there was nothing to steer; \
+                "untouched  it made no file read through io_uring, so there was nothing to steer; \
                  PostgreSQL needs io_method = io_uring"
             )?,
             Some(kernel) => writeln!(f, "{}", observe::summary(kernel).trim_end())?,
             None => writeln!(
                 f,
-                "kernel    unprobed: {}",
+                "kernel     unprobed: {}",
                 self.unprobed.as_deref().unwrap_or_default()
             )?,
         }
         self.findings.iter().try_for_each(|finding| {
             writeln!(
                 f,
-                "finding   {}\n          {}",
+                "finding    {}\n           {}",
                 finding.evidence, finding.advice
             )
         })
