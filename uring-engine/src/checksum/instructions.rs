@@ -10,6 +10,8 @@
 
 use std::sync::LazyLock;
 
+use super::mix::{self, COLUMNS, Row};
+
 /// An instruction set that this CPU is known to have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Instructions(Set);
@@ -64,6 +66,22 @@ impl Instructions {
             Set::Avx2 => "avx2",
             #[cfg(target_arch = "x86_64")]
             Set::Avx512 => "avx512",
+        }
+    }
+
+    /// Mixes `rows` into `hashes`, as [`mix::portable`] does.
+    pub(super) fn mix(self, hashes: &mut [u32; COLUMNS], rows: &[Row]) {
+        match self.0 {
+            Set::Baseline => mix::portable(hashes, rows),
+            // SAFETY: only `available` makes this value, after it has detected SSE4.1.
+            #[cfg(target_arch = "x86_64")]
+            Set::Sse41 => unsafe { mix::x86::sse41(hashes, rows) },
+            // SAFETY: only `available` makes this value, after it has detected AVX2.
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx2 => unsafe { mix::x86::avx2(hashes, rows) },
+            // SAFETY: only `available` makes this value, after it has detected AVX-512F.
+            #[cfg(target_arch = "x86_64")]
+            Set::Avx512 => unsafe { mix::x86::avx512(hashes, rows) },
         }
     }
 

@@ -8,6 +8,7 @@
 //! ```
 
 mod instructions;
+mod mix;
 mod postgres;
 
 pub use instructions::Instructions;

@@ -6,13 +6,10 @@
 use std::ops::Range;
 
 use super::Instructions;
+use super::mix::{COLUMNS, Row};
 
 /// The size of a PostgreSQL page.
 pub const PAGE_BYTES: usize = 8192;
-
-const COLUMNS: usize = 32;
-const ROW_BYTES: usize = COLUMNS * 4;
-const MULTIPLIER: u32 = 16_777_619;
 
 /// Where the header keeps the checksum.
 const CHECKSUM_FIELD: Range<usize> = 8..10;
@@ -74,46 +71,18 @@ pub fn verify_page(bytes: &[u8], block: u32) -> Result<(), BadPage> {
 
 /// The checksum that belongs in the header of `page`, whatever is there now.
 pub fn page_checksum(page: &[u8; PAGE_BYTES], block: u32, instructions: Instructions) -> u16 {
-    let hash = instructions.run(
-        #[inline(always)]
-        || hash_page(page),
-    );
-    ((hash ^ block) % u32::from(u16::MAX) + 1) as u16
-}
-
-#[inline(always)]
-fn hash_page(page: &[u8; PAGE_BYTES]) -> u32 {
-    let rows = page.as_chunks::<ROW_BYTES>().0;
+    let rows: &[Row] = page.as_chunks().0;
     let mut header = rows[0];
     header[CHECKSUM_FIELD].fill(0);
-
-    // Each step stirs what it has and then takes in a row. In that order the two exclusive ors
-    // stand side by side, and AVX-512 does both in one instruction.
     let mut hashes = SEEDS;
-    take_in(&mut hashes, &header);
-    for row in &rows[1..] {
-        stir(&mut hashes);
-        take_in(&mut hashes, row);
-    }
-    // Once for the last row, and twice more to spread its bits.
-    for _ in 0..3 {
-        stir(&mut hashes);
-    }
-    hashes.iter().fold(0, |all, hash| all ^ hash)
-}
-
-#[inline(always)]
-fn take_in(hashes: &mut [u32; COLUMNS], row: &[u8; ROW_BYTES]) {
-    for (hash, word) in hashes.iter_mut().zip(row.as_chunks::<4>().0) {
+    for (hash, word) in hashes.iter_mut().zip(header.as_chunks().0) {
         *hash ^= u32::from_ne_bytes(*word);
     }
-}
-
-#[inline(always)]
-fn stir(hashes: &mut [u32; COLUMNS]) {
-    for hash in hashes {
-        *hash = hash.wrapping_mul(MULTIPLIER) ^ (*hash >> 17);
-    }
+    instructions.mix(&mut hashes, &rows[1..]);
+    // One more stir for the last row, and two to spread its bits.
+    instructions.mix(&mut hashes, &[[0; _]; 3]);
+    let hash = hashes.iter().fold(block, |all, hash| all ^ hash);
+    (hash % u32::from(u16::MAX) + 1) as u16
 }
 
 #[cfg(test)]
