@@ -53,14 +53,15 @@ pub fn run() {
         None => bytes_per_second(&words, scalar),
         Some(set) => bytes_per_second(&pages, |page| page_checksum(&page.0, 0, sets[set]).into()),
     });
-    heading("Instructions | GiB/s | Over scalar | Target 3x");
+    heading("Instructions | GiB/s | Over scalar | Target 3x, for the set in use");
     println!("| scalar | {:.1} | | |", rounds.median(0) / GIB);
-    for (rival, set) in (1..).zip(&sets) {
+    for (rival, set) in (1..).zip(sets) {
         let (speed, ratio) = (rounds.median(rival) / GIB, rounds.ratio(rival, 0));
-        println!(
-            "| {} | {speed:.1} | {ratio} | {} |",
-            set.name(),
+        let verdict = if set == Instructions::best() {
             ratio.against(3.0)
-        );
+        } else {
+            ""
+        };
+        println!("| {} | {speed:.1} | {ratio} | {verdict} |", set.name());
     }
 }

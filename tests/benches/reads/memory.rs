@@ -35,10 +35,13 @@ pub fn run() {
 
     println!();
     heading("Reads | Allocations in the whole process");
-    for reads in [1000, 1_000_000] {
-        let options =
-            format!("--workload random --direct --limit {reads} --policy pg19 --no-probes");
-        let mut command = crate::run(&path, &format!("{options} --interval 1m"));
+    for reads in [1000, 400_000] {
+        // Both are paced to take 2 s, since the tuner's thread allocates as time passes.
+        let options = format!(
+            "--workload random --direct --limit {reads} --rate {}KiB --no-probes --interval 1m",
+            reads * 8 / 2
+        );
+        let mut command = crate::run(&path, &format!("{options} --policy pg19"));
         println!("| {reads} | {} |", footprint::allocations(&mut command));
     }
 }

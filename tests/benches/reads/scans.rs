@@ -40,28 +40,26 @@ fn disk_with_file(delay_ms: u64) -> (SlowDisk, PathBuf) {
 /// Races the `rivals`, each a set of options that is added to the `common` ones.
 fn race(path: &Path, common: &str, rivals: &[impl AsRef<str>]) -> Rounds {
     pairs::interleave(rivals.len(), |rival| {
-        let options = format!(
-            "--policy pg19 --pool 32MiB {common} {}",
-            rivals[rival].as_ref()
-        );
+        let options = format!("--pool 32MiB {common} {}", rivals[rival].as_ref());
         bytes_per_second(&report(path, &options)) / MIB
     })
 }
 
 pub fn index() {
     let (_disk, path) = disk_with_file(1);
-    heading("Scan | Reads | One at a time, MiB/s | Depth 16 | Target 10x | Depth 64 | Target 10x");
+    heading("Scan | Reads | One at a time, MiB/s | `pg19` | `auto` | Target 10x, for `auto`");
     for workload in ["index-backward", "index-random"] {
         for (reads, storage) in [("buffered", "--evict"), ("direct", "--direct")] {
-            let common = format!("--workload {workload} {storage} --duration 250ms");
-            let one = "--set depth=1 --set async_blocks=off --set async_depth=off";
-            let rounds = race(&path, &common, &[one, "", "--set depth=64"]);
-            let [stock, deep] = [1, 2].map(|rival| rounds.ratio(rival, 0));
-            let [first, second] = [stock, deep].map(|ratio| ratio.against(10.0));
-            let base = rounds.median(0);
-            println!(
-                "| {workload} | {reads} | {base:.1} | {stock} | {first} | {deep} | {second} |"
-            );
+            let common = format!("--workload {workload} {storage} --duration 300ms");
+            let rivals = [
+                "--policy inline --set depth=1 --set combine=1",
+                "--policy pg19",
+                "--policy auto",
+            ];
+            let rounds = race(&path, &common, &rivals);
+            let (base, stock, tuned) = (rounds.median(0), rounds.ratio(1, 0), rounds.ratio(2, 0));
+            let verdict = tuned.against(10.0);
+            println!("| {workload} | {reads} | {base:.1} | {stock} | {tuned} | {verdict} |");
         }
     }
 }
@@ -73,7 +71,9 @@ pub fn yielding() {
     product::noise_file(&cached, FILE_BYTES, 1);
     heading("Storage | Never, MiB/s | Adaptive over never | Target 0.95x | Two batches over never");
     for (name, path, storage) in [("1 ms, direct", &slow, "--direct"), ("cached", &cached, "")] {
-        let common = format!("--workload index {storage} --duration 500ms");
+        let common = format!("--workload index {storage} --policy pg19 --duration 400ms");
+        // A host may have reclaimed the cached file's pages by now.
+        report(&cached, "--passes 2");
         let rounds = race(
             path,
             &common,
@@ -111,7 +111,11 @@ fn method_table(subject: &str, rows: &[(String, String)]) {
         let (_disk, path) = disk_with_file(delay_ms);
         for (label, options) in rows {
             let methods = METHODS.map(|method| format!("--method {method}"));
-            let rounds = race(&path, &format!("{options} --duration 150ms"), &methods);
+            let rounds = race(
+                &path,
+                &format!("{options} --policy pg19 --duration 120ms"),
+                &methods,
+            );
             let [sync, worker, uring] = [0, 1, 2].map(|rival| rounds.median(rival));
             let ratio = rounds.ratio(2, 1);
             println!(
