@@ -79,15 +79,12 @@ impl Machine {
 
     /// The facts that both know and that differ, each like `cpus 8 → 2`.
     pub fn differences(&self, other: &Self) -> Vec<String> {
-        let differ =
-            |((name, ours), (_, theirs)): ((&str, Option<String>), (&str, Option<String>))| {
+        let pairs = self.facts().into_iter().zip(other.facts());
+        pairs
+            .filter_map(|((name, ours), (_, theirs))| {
                 let (ours, theirs) = ours.zip(theirs)?;
                 (!ours.eq_ignore_ascii_case(&theirs)).then(|| format!("{name} {ours} → {theirs}"))
-            };
-        self.facts()
-            .into_iter()
-            .zip(other.facts())
-            .filter_map(differ)
+            })
             .collect()
     }
 }
