@@ -2,7 +2,8 @@
 
 use super::load::Load;
 
-/// Smoothed times in nanoseconds. Each is absent until a slice has shown it.
+/// Times in nanoseconds, each about the least seen lately: page faults, queues and other programs
+/// only ever add to them. Each is absent until a slice has shown it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Costs {
     /// Copying one block inline.
@@ -11,9 +12,9 @@ pub(super) struct Costs {
     pub(super) work_ns: Option<f64>,
     /// What handing one I/O over costs the consumer.
     pub(super) hand_over_ns: Option<f64>,
-    /// From a hand-over until an idle worker starts it: the least seen, since the rest is queueing.
+    /// From a hand-over until an idle worker starts it.
     pub(super) dispatch_ns: Option<f64>,
-    /// One I/O on the device, with as little queueing as was seen.
+    /// One I/O on the device.
     pub(super) device_ns: Option<f64>,
 }
 
@@ -25,28 +26,22 @@ impl Costs {
         let each = |total: Option<u64>| total.map(|total| load.per_io(total));
         let per_block = |ns: Option<f64>| ns.map(|ns| ns / load.blocks_per_io());
         if load.async_ios == 0 {
-            smooth(
+            lower(
                 &mut self.copy_ns,
                 per_block(load.probed.inline_ns.or(each(load.submit_ns))),
             );
-            smooth(&mut self.work_ns, per_block(each(load.work_ns())));
+            lower(&mut self.work_ns, per_block(each(load.work_ns())));
         } else if load.per_io(load.async_ios) > 0.95 {
-            smooth(&mut self.hand_over_ns, each(load.submit_ns));
+            lower(&mut self.hand_over_ns, each(load.submit_ns));
         }
         lower(&mut self.dispatch_ns, load.probed.dispatch_ns);
         lower(&mut self.device_ns, load.probed.device_ns);
     }
 }
 
-fn smooth(mean: &mut Option<f64>, latest: Option<f64>) {
-    *mean = latest
-        .map(|latest| mean.map_or(latest, |mean| mean + (latest - mean) / 4.0))
-        .or(*mean);
-}
-
 /// Follows a fall at once and a rise slowly.
 pub(super) fn lower(least: &mut Option<f64>, latest: Option<f64>) {
     *least = latest
-        .map(|latest| least.map_or(latest, |least| latest.min(least * 1.01 + 1.0)))
+        .map(|latest| least.map_or(latest, |least| latest.min(least * 1.03 + 1.0)))
         .or(*least);
 }

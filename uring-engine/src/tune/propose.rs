@@ -8,10 +8,13 @@ use super::{costs::Costs, load::Load};
 const BATCH_BYTES: f64 = 256.0 * 1024.0;
 /// A worker is kept fed by about this much in flight.
 const FEED_BYTES: f64 = 2048.0 * 1024.0;
+/// And a device by at least this much.
+const QUEUE_BYTES: f64 = 1024.0 * 1024.0;
 /// The tuner never has more I/Os, or more bytes, in flight for one stream.
 const MOST_DEPTH: u32 = 512;
 const MOST_BYTES: f64 = 32.0 * 1024.0 * 1024.0;
 const FEWEST_COMBINED: u32 = 4;
+const SHARE_STEP: f64 = 0.125;
 
 /// The idea behind a proposal. A leap changes several keys at once; a step refines a policy.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,8 +85,7 @@ impl Facts<'_> {
         let may_hand_over = buffered && !handing && (regime.spare_core || thorough);
         let copying = cached || self.is_sequential();
         let sequential = self.is_sequential();
-        let shares = [-1.0, 1.0]
-            .map(|way| incumbent.async_share + way * if thorough { 0.125 } else { 0.25 });
+        let shares = [-1.0, 1.0].map(|way| incumbent.async_share + way * SHARE_STEP);
         let workers = incumbent.workers.filter(|_| handing);
         let wanted = [
             (handing && (!copying || incumbent.workers.is_none())).then(|| self.no_workers()),
@@ -91,7 +93,8 @@ impl Facts<'_> {
             (may_hand_over && copying).then(|| self.split()),
             (may_hand_over && copying).then(|| self.hand_over()),
             (handing && copying && incumbent.workers.is_none()).then(|| self.split()),
-            (handing && copying && incumbent.workers.is_none()).then(|| self.hand_over()),
+            (handing && copying && (incumbent.workers.is_none() || thorough))
+                .then(|| self.hand_over()),
             (handing && shares[0] > 0.0).then(|| self.share(Move::LessShare, shares[0])),
             (handing && incumbent.async_share < 1.0)
                 .then(|| self.share(Move::MoreShare, shares[1].min(1.0))),
@@ -285,7 +288,8 @@ impl Facts<'_> {
             .copy_ns
             .zip(self.costs.work_ns)
             .map_or(0.5, balance);
-        let share = (share * 8.0).round().clamp(2.0, 8.0) / 8.0;
+        // It errs towards the workers, since one that runs dry sleeps and has to be woken.
+        let share = ((share / SHARE_STEP + 1.0).round() * SHARE_STEP).min(1.0);
         let reason = format!(
             "{}, so handing over {:.0}% should keep the consumer and the workers equally busy",
             self.copy_figures(),
@@ -330,7 +334,7 @@ impl Facts<'_> {
     fn fill_device(&self) -> Proposal {
         let mut policy = self.inline();
         policy.ramp = Ramp::OnWait;
-        if self.is_sequential() {
+        if self.is_sequential() && self.regime.slow_device {
             policy.combine = policy.combine.max(64);
         }
         let device_ns = self
@@ -342,7 +346,9 @@ impl Facts<'_> {
             .busy_ns()
             .map_or(0.0, |busy| self.load.per_io(busy));
         let busy_ns = (busy_ns * self.blocks(&policy) / self.blocks(&self.incumbent)).max(1000.0);
-        let policy = self.at_depth(policy, (4.0 * device_ns / busy_ns).clamp(16.0, 256.0));
+        // Even a fast device gains from a queue, which spreads the cost of its doorbells and interrupts.
+        let fewest = (QUEUE_BYTES / self.io_bytes(&policy)).clamp(16.0, 128.0);
+        let policy = self.at_depth(policy, (4.0 * device_ns / busy_ns).clamp(fewest, 256.0));
         let (device, busy) = (units::time(device_ns), units::time(busy_ns));
         let reason = format!(
             "the device takes {device} over an I/O and the consumer is ready for one every {busy}"

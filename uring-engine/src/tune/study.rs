@@ -1,7 +1,7 @@
 //! The search for the best policy in one regime: what to try next, and when.
 
 use ringtune_model::profile::Evidence;
-use ringtune_model::{Complete, Policy, Regime, Trial};
+use ringtune_model::{Complete, Policy, Regime, Source, Trial};
 
 use super::costs::Costs;
 use super::load::Load;
@@ -21,9 +21,12 @@ const LONGEST_REST_NS: u64 = 60_000 * MS;
 const MARGINS: [f64; 5] = [0.01, 0.02, 0.04, 0.07, 0.1];
 /// What a challenger must gain besides if it needs more threads, or may lose if it needs fewer.
 const THREAD_MARGIN: f64 = 0.02;
-/// A provisional policy has its trial from this time on, whatever the budget from the next, and
-/// is given up at the last if it was only predicted.
-const CONFIRM_NS: [u64; 3] = [1500 * MS, 6000 * MS, 10_000 * MS];
+/// The trial of a provisional policy that is hardly in doubt waits this long.
+const GRACE_NS: u64 = 2500 * MS;
+/// A provisional policy's trial goes ahead after this long, whatever the budget.
+const OVERDUE_NS: u64 = 6000 * MS;
+/// One that was only predicted is given up after this long without a trial.
+const EXPIRED_NS: u64 = 10_000 * MS;
 /// A round ends here, even if challengers keep winning.
 const MOST_TRIALS: usize = 64;
 
@@ -39,6 +42,8 @@ struct Contest {
 #[derive(Clone, Copy, Debug)]
 struct Provisional {
     since_ns: u64,
+    /// How long its trial may wait for more promising ones.
+    grace_ns: u64,
     is_predicted: bool,
 }
 
@@ -111,16 +116,34 @@ impl Study {
             "the load is {}: {reason} (predicted, until its trial)",
             self.regime
         );
+        // A fast device is the likeliest to prove a prediction wrong, and a slow one the least.
+        let grace_ns = match self.regime.source {
+            Source::Cached => 500 * MS,
+            _ if self.regime.slow_device => GRACE_NS,
+            _ => 0,
+        };
         self.provisional = Some(Provisional {
             since_ns: self.clock_ns,
+            grace_ns,
             is_predicted: true,
         });
+    }
+
+    /// Adopts the policy of a regime that is much like this one, until its trial.
+    pub(super) fn borrow_from(&mut self, other: &Self) {
+        self.incumbent = other.incumbent;
+        self.reason = format!(
+            "the load is {}, much like {}, for which this policy is remembered",
+            self.regime, other.regime
+        );
+        self.recall();
     }
 
     /// The regime has come back, so the incumbent has to prove itself again.
     pub(super) fn recall(&mut self) {
         self.provisional.get_or_insert(Provisional {
             since_ns: self.clock_ns,
+            grace_ns: GRACE_NS,
             is_predicted: false,
         });
     }
@@ -129,14 +152,16 @@ impl Study {
     pub(super) fn reopen(&mut self) {
         if self.contest.is_none() {
             self.round = self.round.min(1);
-            self.rest_until_ns = self.rest_until_ns.min(self.clock_ns + FIRST_REST_NS);
+            self.rest_until_ns = self
+                .rest_until_ns
+                .min(self.clock_ns.saturating_add(FIRST_REST_NS));
         }
     }
 
     pub(super) fn pass(&mut self, config: &Config, active_ns: u64) {
         self.clock_ns = self.clock_ns.saturating_add(active_ns);
         self.earn(active_ns as f64 * INCOME);
-        if self.has_waited(2)
+        if self.has_waited(EXPIRED_NS)
             && self
                 .provisional
                 .is_some_and(|provisional| provisional.is_predicted)
@@ -154,13 +179,14 @@ impl Study {
         self.credit_ns = (self.credit_ns + credit_ns).min(MOST_CREDIT_NS);
     }
 
-    fn has_waited(&self, stage: usize) -> bool {
+    fn has_waited(&self, wait_ns: u64) -> bool {
         self.provisional
-            .is_some_and(|provisional| self.clock_ns - provisional.since_ns >= CONFIRM_NS[stage])
+            .is_some_and(|provisional| self.clock_ns - provisional.since_ns >= wait_ns)
     }
 
     /// The challenger for the next pair, unless it is time to rest.
     pub(super) fn challenger(&mut self, config: &Config, load: &Load) -> Option<Policy> {
+        self.costs.learn(load);
         let incumbent = config.allow(&self.incumbent);
         // A key that was pinned meanwhile can leave the two the same.
         self.contest
@@ -170,7 +196,7 @@ impl Study {
         if over_bound {
             self.reopen();
         }
-        let overdue = self.has_waited(1);
+        let overdue = self.has_waited(OVERDUE_NS);
         self.contest
             .take_if(|contest| overdue && contest.idea.is_some());
         if self.credit_ns <= 0.0 && !overdue {
@@ -185,7 +211,10 @@ impl Study {
     }
 
     fn next_contest(&mut self, config: &Config, load: &Load, over_bound: bool) -> Option<Contest> {
-        if self.has_waited(0) {
+        if self
+            .provisional
+            .is_some_and(|provisional| self.has_waited(provisional.grace_ns))
+        {
             let reason = "the policy in force is provisional, and must beat the one that tuning started from".into();
             return Some(Contest {
                 challenger: config.start,
@@ -224,7 +253,7 @@ impl Study {
         };
         let challenger = config.allow(&policy);
         let margin = match threads(&challenger) - threads(&incumbent) {
-            ..0 => -THREAD_MARGIN / 2.0,
+            ..0 => -THREAD_MARGIN,
             more => {
                 MARGINS[(self.round as usize).min(MARGINS.len() - 1)]
                     + THREAD_MARGIN * f64::from(more)

@@ -70,10 +70,12 @@ impl Test {
         let best = self.ratios.iter().copied().fold(0.0, f64::max);
         let lead = median(self.ratios.iter().map(|ratio| ratio.ln())) - self.margin;
         match self.ratios.len() {
-            1 => best < 0.6,
+            1 => best < 0.4,
             2 => best < 0.92,
             3..6 => lead < -0.03,
             6..14 => lead < 0.0,
+            // A challenger that need only tie costs nothing to run, and takes longest to prove.
+            pairs if self.margin < 0.0 => pairs >= 4 * MOST_PAIRS || lead < 0.0,
             pairs => pairs >= MOST_PAIRS || self.stake < 1.0,
         }
     }
@@ -95,4 +97,53 @@ impl Test {
 
 fn median(values: impl Iterator<Item = f64>) -> f64 {
     Ratio::of(values).map_or(0.0, |values| values.median)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The share of trials that promote a challenger which is `gain` times as fast, with no margin.
+    fn promoted_share(gain: f64) -> f64 {
+        let rows = include_str!("../../tests/data/noise.tsv")
+            .lines()
+            .filter(|line| !line.starts_with('#'));
+        let series: Vec<Vec<f64>> = rows
+            .map(|row| {
+                row.split('\t')
+                    .skip(1)
+                    .map(|rate| rate.parse().unwrap())
+                    .collect()
+            })
+            .collect();
+        let mut lots = fastrand::Rng::with_seed(1);
+        let trials = 6000;
+        let promotes = |trial: &usize| {
+            let rates = &series[trial % series.len()];
+            let mut test = Test::new(0.0);
+            let mut pairs = rates[lots.usize(..rates.len() - 2 * MOST_PAIRS)..].chunks(2);
+            let verdict = pairs.find_map(|pair| {
+                let rival = lots.usize(..2);
+                test.add(gain * pair[rival] / pair[1 - rival])
+            });
+            verdict == Some(Verdict::Promoted)
+        };
+        (0..trials).filter(promotes).count() as f64 / trials as f64
+    }
+
+    #[test]
+    fn under_recorded_noise_an_equal_challenger_wins_at_most_once_in_100() {
+        let share = promoted_share(1.0);
+        println!(
+            "equal: {share:.4}, 5% faster: {:.3}, 10% faster: {:.3}",
+            promoted_share(1.05),
+            promoted_share(1.1)
+        );
+        assert!(share <= 0.01, "{share}");
+    }
+
+    #[test]
+    fn under_recorded_noise_a_gain_of_a_tenth_is_nearly_always_found() {
+        assert!(promoted_share(1.1) > 0.85);
+    }
 }

@@ -260,7 +260,12 @@ impl Tuner {
             );
             study.costs.learn(load);
             costs::lower(&mut study.costs.device_ns, self.watch.lone_io_ns);
-            if in_demand && config.predict && !config.has_bounds() {
+            let twin = studies
+                .iter()
+                .find(|(known, _)| known.distance(&regime) == 1);
+            if let Some((_, twin)) = twin {
+                study.borrow_from(twin);
+            } else if in_demand && config.predict && !config.has_bounds() {
                 study.predict(config, load);
             }
             studies.insert(regime, study);

@@ -170,7 +170,9 @@ impl Watch {
         // Cores and the consumer's work matter only while there is copying to share out.
         if source != Source::Direct && !regime.slow_device {
             let work_ns = load.work_ns().unwrap_or(0) as f64 * 8192.0 / load.bytes.max(1) as f64;
-            regime.heavy_consumer = source == Source::Cached
+            // In the first window, page faults look like work.
+            regime.heavy_consumer = old.is_some()
+                && source == Source::Cached
                 && above(work_ns, HEAVY_NS_PER_8_KIB, |old| old.heavy_consumer);
             regime.spare_core = above(load.spare_cores.unwrap_or(1.0), 0.4, |old| old.spare_core);
         }
