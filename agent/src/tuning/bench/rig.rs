@@ -1,5 +1,7 @@
 //! Runs one rival on one load, in a fresh process.
 
+use std::fs::File;
+use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -14,6 +16,9 @@ use serde::Deserialize;
 use super::cell::{BLOCK_BYTES, Cell, Pattern};
 use crate::scratch::{self, Scratch};
 use crate::tuning::profile::fio;
+
+/// A warm-up takes one such part of the time that is measured.
+const WARM_UP_PARTS: u32 = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Runner {
@@ -127,11 +132,22 @@ impl Rig {
         Ok(())
     }
 
+    /// Brings back any of the cached file that the kernel has reclaimed.
+    pub fn warm(&self) -> Result<()> {
+        let mut file = BufReader::with_capacity(1 << 20, File::open(self.cached.path())?);
+        Ok(io::copy(&mut file, &mut io::sink()).map(drop)?)
+    }
+
     /// Runs `phases` one after another.
-    pub fn run(&self, runner: Runner, phases: &[(&Cell, Duration)]) -> Result<Run> {
+    pub fn run<'a>(&self, runner: Runner, phases: &[(&'a Cell, Duration)]) -> Result<Run> {
         let mut command = Command::new(&self.program);
         command.args(["run", "--plain", "--json"]);
-        for (cell, duration) in phases {
+        // A fixed policy runs for less time than auto, so it is spared its first page faults.
+        let warm_up = |&(cell, duration): &(&'a Cell, Duration)| match runner {
+            Runner::Fixed(_) => vec![(cell, duration / WARM_UP_PARTS), (cell, duration)],
+            Runner::Auto { .. } => vec![(cell, duration)],
+        };
+        for (cell, duration) in phases.iter().flat_map(warm_up) {
             let (path, micros) = (self.path(cell)?, duration.as_micros());
             command.arg(format!(
                 "--phase=path={},duration={micros}us,{}",
@@ -153,7 +169,11 @@ impl Rig {
             );
         }
         let cores = phases.iter().map(|(cell, _)| cell.cores).max().unwrap_or(1);
-        Ok(serde_json::from_slice(&self.output(command, cores)?)?)
+        let mut run: Run = serde_json::from_slice(&self.output(command, cores)?)?;
+        if let Runner::Fixed(_) = runner {
+            run.phases = run.phases.into_iter().skip(1).step_by(2).collect();
+        }
+        Ok(run)
     }
 
     /// The bytes a second of the fio job nearest to `policy`. fio does none of the consumer's work.
@@ -175,6 +195,7 @@ impl Rig {
         options.extend([
             format!("filename={}", self.path(cell)?.display()),
             format!("runtime={}ms", duration.as_millis()),
+            format!("ramp_time={}ms", (duration / WARM_UP_PARTS).as_millis()),
         ]);
         let mut command = Command::new("fio");
         command.args([
@@ -184,13 +205,13 @@ impl Rig {
             "--time_based",
             "--thread",
         ]);
+        command.args(options.iter().map(|option| format!("--{option}")));
         command.args([
             "--gtod_reduce=1",
             "--fixedbufs",
             "--registerfiles",
             "--norandommap",
         ]);
-        command.args(options.iter().map(|option| format!("--{option}")));
         let output = self.output(command, cell.cores)?;
         // Its warnings come first, on the same stream.
         let start = output.iter().position(|byte| *byte == b'{').unwrap_or(0);

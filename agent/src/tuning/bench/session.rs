@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use ringtune_model::Policy;
+use ringtune_model::{Policy, Source};
 
 use super::cell::{Cell, PHASES};
 use super::report::Report;
@@ -80,6 +80,9 @@ impl Session {
                 steps.len(),
                 round + 1
             ));
+            if cell.is_none_or(|cell| cell.source == Source::Cached) {
+                self.rig.warm()?;
+            }
             cell.map(|cell| self.measure(cell))
                 .unwrap_or_else(|| self.measure_changing(&phases))
                 .with_context(|| format!("in {name}"))?;
