@@ -1,8 +1,11 @@
-//! The observe commands.
+//! Looking without touching: `trace`, `check`, and the findings drawn from the kernel's figures.
 
+mod check;
 mod columns;
 mod findings;
 mod report;
+mod slow;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -11,10 +14,18 @@ pub use findings::findings;
 pub use report::summary;
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Show where a program's io_uring time goes, and what to change
+    Trace(trace::Trace),
+    /// Show what this host, or one process, supports, and how to mend what it does not
+    Check(check::Check),
+}
 
 impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self {}
+        match self {
+            Self::Trace(trace) => trace.run(),
+            Self::Check(check) => check.run(),
+        }
     }
 }

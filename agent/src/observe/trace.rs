@@ -1,0 +1,295 @@
+//! `ringtune trace`: watches a process, a cgroup, a command or the host, and changes nothing.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::builder::PossibleValuesParser;
+use ringtune_bpf::{Options, Probes, Target, is_running, optional_hooks};
+use ringtune_model::finding::Finding;
+use ringtune_model::frame::Frame;
+use ringtune_model::kernel::{Process, Snapshot};
+use ringtune_model::{text, units};
+use serde::Serialize;
+
+use super::findings::{findings, no_io_uring};
+use super::report;
+use super::slow::Slow;
+use crate::launch::{self, Child, Launch};
+use crate::live::{self, Ending, Live, Source};
+
+/// Live findings are drawn from at least this much time, so that they do not flicker.
+const FINDINGS_WINDOW_NS: u64 = 1_900_000_000;
+/// How long a command gets to end, once it has been asked to.
+const GRACE: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Trace {
+    #[command(flatten)]
+    whom: Whom,
+
+    /// Stop after this long, such as 30s [default: when the target ends, or on Ctrl-C]
+    #[arg(long, value_name = "T", value_parser = units::parse_duration)]
+    duration: Option<Duration>,
+
+    /// Time every request, and list those that take, or have been outstanding, this long
+    #[arg(long, value_name = "T", value_parser = units::parse_duration)]
+    slow: Option<Duration>,
+
+    /// Leave out an optional probe, and the figures that need it
+    #[arg(long, value_name = "HOOK", value_delimiter = ',', hide_short_help = true,
+          value_parser = PossibleValuesParser::new(optional_hooks()))]
+    without: Vec<String>,
+
+    #[command(flatten)]
+    output: live::Output,
+}
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+struct Whom {
+    /// A running process, with its children
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    pid: Option<u32>,
+
+    /// A folder of the cgroup2 filesystem, with the cgroups below it
+    #[arg(long, value_name = "DIR")]
+    cgroup: Option<PathBuf>,
+
+    /// Every process on this host
+    #[arg(long)]
+    all: bool,
+
+    /// A command to start; under sudo it runs as the invoking user
+    #[arg(last = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    schema: u32,
+    target: &'a str,
+    seconds: f64,
+    kernel: Snapshot,
+    processes: Vec<Process>,
+    findings: Vec<Finding>,
+    slow: Option<Slow>,
+}
+
+struct Watch {
+    probes: Probes,
+    target: Target,
+    name: String,
+    child: Option<Child>,
+    /// Whether the terminal sends Ctrl-C to the child by itself.
+    shares_terminal: bool,
+    deadline: Option<Instant>,
+    last_frame: Snapshot,
+    window_start: Snapshot,
+    findings: Vec<Finding>,
+    slow: Option<Slow>,
+}
+
+impl Trace {
+    pub fn run(self) -> Result<ExitCode> {
+        let mut live = self.output.open()?;
+        // The dashboard needs the terminal to itself, so a command's output waits in a file.
+        let mut held_output = (live.has_dashboard() && !self.whom.command.is_empty())
+            .then(tempfile::tempfile)
+            .transpose()
+            .context("cannot make a file for the command's output; try --plain")?;
+        let mut watch = self.start(&live, held_output.as_ref())?;
+        let ending = live.run(&mut watch);
+        let target_ended = watch.target_has_ended();
+        let status = watch.end_command(target_ended);
+        if let Some(file) = &mut held_output {
+            // With nowhere to show it, the report still matters.
+            let _ = file
+                .rewind()
+                .and_then(|()| io::copy(file, &mut io::stderr()));
+        }
+        if ending? == Ending::Finished && target_ended && watch.child.is_none() {
+            live::note(&format!("{} has ended", watch.name));
+        }
+        watch.report(&live)?;
+        status
+    }
+
+    fn start(&self, live: &Live, held_output: Option<&File>) -> Result<Watch> {
+        let Whom {
+            pid,
+            cgroup,
+            command,
+            ..
+        } = &self.whom;
+        let mut held = None;
+        let (target, name) = match (pid, cgroup, command.first()) {
+            (Some(pid), ..) => (Target::Process(*pid), format!("process {pid}")),
+            (_, Some(path), _) => (
+                Target::Cgroup(path.clone()),
+                format!("cgroup {}", text::path(path)),
+            ),
+            (.., Some(program)) => {
+                let launch = match held_output {
+                    Some(file) => Launch::new(command).output_to(file)?,
+                    None if live.json_on_stdout() => Launch::new(command).stdout_to_stderr(),
+                    None => Launch::new(command),
+                };
+                let pid = held.insert(launch.hold()?).pid();
+                (Target::Process(pid), text::safe(&program.to_string_lossy()))
+            }
+            _ => (Target::All, "the whole host".to_owned()),
+        };
+        let mut options = Options::default();
+        options.slow = self.slow;
+        options.without.clone_from(&self.without);
+        let probes = Probes::attach_with(target.clone(), &options)?;
+        if !live.has_dashboard() {
+            live::note(&format!("tracing {name}"));
+        }
+        Ok(Watch {
+            probes,
+            target,
+            name,
+            child: held.map(launch::Held::release).transpose()?,
+            shares_terminal: !live.has_dashboard() && in_foreground(),
+            deadline: self
+                .duration
+                .and_then(|duration| Instant::now().checked_add(duration)),
+            last_frame: Snapshot::default(),
+            window_start: Snapshot::default(),
+            findings: Vec::new(),
+            slow: self.slow.map(|_| Slow::default()),
+        })
+    }
+}
+
+fn in_foreground() -> bool {
+    let foreground = File::open("/dev/tty")
+        .ok()
+        .and_then(|tty| rustix::termios::tcgetpgrp(tty).ok());
+    foreground == Some(rustix::process::getpgrp())
+}
+
+impl Watch {
+    fn target_has_ended(&mut self) -> bool {
+        match (&mut self.child, &self.target) {
+            (Some(child), _) => !matches!(child.try_wait(), Ok(None)),
+            (None, Target::Process(pid)) => !is_running(*pid),
+            (None, Target::Cgroup(path)) => !path.exists(),
+            _ => false,
+        }
+    }
+
+    /// The status to exit with. A command that outlasts the trace is asked to end, and how it
+    /// takes that is no failure of its own.
+    fn end_command(&mut self, ended: bool) -> Result<ExitCode> {
+        match &mut self.child {
+            Some(child) if ended => return child.wait().map(launch::exit_code),
+            Some(child) => {
+                child.signal(libc::SIGTERM);
+                let asked = Instant::now();
+                while child.try_wait()?.is_none() {
+                    if asked.elapsed() > GRACE {
+                        live::note(&format!(
+                            "{} ignores SIGTERM, and is left running",
+                            self.name
+                        ));
+                        break;
+                    }
+                    thread::sleep(Duration::from_millis(10));
+                }
+            }
+            None => {}
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn report(self, live: &Live) -> Result<()> {
+        let Self {
+            probes,
+            name,
+            mut slow,
+            last_frame,
+            window_start,
+            ..
+        } = self;
+        drop((last_frame, window_start));
+        let kernel = probes.snapshot()?;
+        slow.iter_mut().for_each(|slow| slow.finish(&probes));
+        let mut found = findings(&kernel);
+        found.extend(no_io_uring(&kernel));
+        let processes = kernel.processes();
+
+        let elapsed_ns = kernel.elapsed_ns as f64;
+        let heading = format!("Traced {name} for {}\n", units::time(elapsed_ns));
+        let mut parts = vec![heading + &report::summary(&kernel)];
+        parts.extend(report::tables(&kernel, &processes));
+        parts.extend(slow.as_ref().map(Slow::table));
+        parts.extend(report::findings(&found));
+        parts.extend(found.is_empty().then(|| "No findings.\n".to_owned()));
+        parts.retain(|part| !part.is_empty());
+
+        let seconds = elapsed_ns / 1e9;
+        let json = Report {
+            schema: 1,
+            target: &name,
+            seconds,
+            kernel,
+            processes,
+            findings: found,
+            slow,
+        };
+        live.report(&json, &parts.join("\n"))
+    }
+}
+
+impl Source for Watch {
+    fn frame(&mut self) -> Result<Frame> {
+        let now = self.probes.snapshot()?;
+        if now.elapsed_ns - self.window_start.elapsed_ns >= FINDINGS_WINDOW_NS {
+            self.findings = findings(&now.since(&self.window_start));
+            self.findings.extend(no_io_uring(&now));
+            self.window_start.clone_from(&now);
+        }
+        let interval = now.since(&self.last_frame);
+        self.last_frame = now;
+        Ok(Frame {
+            title: format!("trace {}", self.name),
+            bytes: interval.uring.bytes,
+            kernel: Some(interval),
+            findings: self.findings.clone(),
+            notices: self
+                .slow
+                .as_mut()
+                .map(|slow| slow.news(&self.probes))
+                .unwrap_or_default(),
+            ..Frame::default()
+        })
+    }
+
+    fn finished(&mut self) -> bool {
+        self.slow
+            .iter_mut()
+            .for_each(|slow| slow.collect(&self.probes));
+        self.deadline
+            .is_some_and(|deadline| Instant::now() >= deadline)
+            || self.target_has_ended()
+    }
+
+    /// A command that we started gets the signal, and the trace ends when the command does.
+    fn stops_on(&mut self, signal: i32) -> bool {
+        let Some(child) = &mut self.child else {
+            return true;
+        };
+        if !(self.shares_terminal && matches!(signal, libc::SIGINT | libc::SIGQUIT)) {
+            child.signal(signal);
+        }
+        false
+    }
+}
