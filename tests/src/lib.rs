@@ -6,5 +6,6 @@ pub mod pairs;
 pub mod postgres;
 pub mod product;
 pub mod service;
+pub mod ring;
 pub mod slow_disk;
 pub mod tmux;
