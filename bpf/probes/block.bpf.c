@@ -72,7 +72,7 @@ __noinline int end_block_io(struct device *device, struct tracked *io, int faile
 __noinline int attribute(struct tracked *io) {
     struct task_struct *task = bpf_get_current_task_btf();
     __u32 index = NOWHERE;
-    struct tracked *request = mark_started(work_in_hand(task), &index);
+    struct tracked *request = note_sign(task, &index);
     if (!io)
         return 0;
     if (request) {

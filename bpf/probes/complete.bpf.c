@@ -54,7 +54,7 @@ __noinline int record_timings(struct ring *ring, struct tracked *request, __s64 
     if (!ring || !request)
         return 0;
     struct host *host = element(&rt_host, 0);
-    struct shard *shard = element(&rt_shards, request->ring % SHARDS);
+    struct shard *shard = shard_of(request);
     struct shapes *shapes = element(&rt_shapes, request->ring);
     if (!host || !shard || !shapes)
         return 0;
@@ -75,7 +75,7 @@ __noinline int record_timings(struct ring *ring, struct tracked *request, __s64 
     if (result < 0 || !moves_data(request))
         return 0;
     record_weighted(&operation->size, result, weight);
-    add_sample(&cell_of(shard, request, result)->latency, latency, weight);
+    add_sample(&cell_of(shard, request, log2_of(result, sizeof(__u32)))->latency, latency, weight);
     if (at_once && !request->direct && !request->missed && request->issued_ns) {
         __u64 service = elapsed(request->begun_ns, request->issued_ns);
         record_weighted(&host->inline_service, service, weight);
@@ -87,7 +87,7 @@ __noinline int record_timings(struct ring *ring, struct tracked *request, __s64 
 
 // Takes back what count_skipped assumed. The size histogram and the table keep the size asked for.
 __noinline int correct_skipped(struct ring *ring, struct tracked *request, __s64 result) {
-    struct shard *shard = request ? element(&rt_shards, request->ring % SHARDS) : NULL;
+    struct shard *shard = request ? shard_of(request) : NULL;
     if (!ring || !shard)
         return 0;
     struct flow *flow = &ring->flows[request->flow % FLOWS];
@@ -107,18 +107,15 @@ __noinline int correct_skipped(struct ring *ring, struct tracked *request, __s64
 // The kernel publishes the ring's head only when a submit call ends. Until then, a completion
 // belongs to a request that was served on the spot.
 static __always_inline bool in_own_submit_call(const struct tracked *request,
-                                               struct io_ring_ctx *ctx, bool typed) {
-    __u32 head = typed ? ctx->rings->sq.head : BPF_CORE_READ(ctx, rings, sq.head);
-    return head == request->batch;
+                                               struct io_ring_ctx *ctx) {
+    return peek(peek(ctx->rings)->sq.head) == request->batch;
 }
 
-// `typed` says that the verifier knows what `ctx` points to, so that plain loads will do.
-static __always_inline void finish(struct io_ring_ctx *ctx, bool typed, __u64 address,
-                                   __s64 result) {
+static __always_inline void finish(__u64 ctx, __u64 address, __s64 result) {
     __u32 index;
     struct tracked *request = address ? find_live(address, TRACKED_REQUEST, &index) : NULL;
     struct ring *ring = request ? ring_of(request) : NULL;
-    if (!ring || ring->key.ctx != address_of(ctx))
+    if (!ring || ring->key.ctx != ctx)
         return;
     if (request->key & LOOSE) {
         correct_skipped(ring, request, result);
@@ -128,37 +125,44 @@ static __always_inline void finish(struct io_ring_ctx *ctx, bool typed, __u64 ad
     end_inline_attempt(ring);
 
     bool plain = request->path == PATH_INLINE && !request->chained;
-    bool at_once = plain && in_own_submit_call(request, ctx, typed);
+    bool at_once = plain && in_own_submit_call(request, (void *)ctx);
+    // In its own submit call a completion has both of the ring's locks, and every other writer of
+    // these counters needs one of them.
+    bool alone = at_once && request->ring < OWN_SHARDS;
     if (request->flow == FLOW_READ && !request->direct && result > 0) {
         struct flow *reads = &ring->flows[FLOW_READ];
         if (plain && !at_once)
             request->missed = true;
         if (request->missed)
             add(reads->cache_misses, 1);
-        else if (plain || request->path != PATH_INLINE)
-            add(reads->cache_hits, 1);
+        else if (plain || request->watch) // else a wait for a page could have gone unseen
+            raise(alone, reads->cache_hits, 1);
     }
     if (request->weight)
         record_timings(ring, request, result, at_once);
-    count_completed(ring, request, result);
+    if (alone)
+        count_completed(ring, request, result, true);
+    else
+        count_completed(ring, request, result, false);
     release(request, address);
 }
 
-__noinline int finish_untyped(__u64 ctx, __u64 address, __s64 result) {
-    finish((void *)ctx, false, address, result);
+// One copy for the rare ways to end. The common one has its own, which saves it a call.
+__noinline int finish_rarely(__u64 ctx, __u64 address, __s64 result) {
+    finish(ctx, address, result);
     return 0;
 }
 
 SEC("tp_btf/io_uring_complete")
 int BPF_PROG(rt_complete, struct io_ring_ctx *context, void *req, struct io_uring_cqe *cqe) {
-    finish(context, true, address_of(req), cqe->res);
+    finish(address_of(context), address_of(req), cqe->res);
     return 0;
 }
 
 // The event's arguments up to 6.12.
 SEC("tp_btf/io_uring_complete")
 int BPF_PROG(rt_complete_old, void *context, void *req, __u64 user_data, int result) {
-    finish(context, false, address_of(req), result);
+    finish(address_of(context), address_of(req), result);
     return 0;
 }
 
@@ -166,7 +170,7 @@ int BPF_PROG(rt_complete_old, void *context, void *req, __u64 user_data, int res
 SEC("tp_btf/io_uring_fail_link")
 int BPF_PROG(rt_fail_link, struct io_kiocb *req, struct io_kiocb *link) {
     if (link->flags & REQ_F_CQE_SKIP)
-        finish_untyped(address_of(link->ctx), address_of(link), -ECANCELED);
+        finish_rarely(address_of(link->ctx), address_of(link), -ECANCELED);
     return 0;
 }
 
@@ -180,14 +184,14 @@ static __always_inline __u64 request_of_node(__u64 node) {
 }
 
 static __always_inline void finish_in_place(__u64 ctx, __u64 address) {
-    finish_untyped(ctx, address, BPF_CORE_READ((struct io_kiocb *)address, cqe.res));
+    finish_rarely(ctx, address, peek(((struct io_kiocb *)address)->cqe.res));
 }
 
 static long finish_batched(__u32 step, struct batch_walk *walk) {
     if (!walk->node)
         return 1;
     __u64 address = request_of_node(walk->node);
-    if (!(BPF_CORE_READ((struct io_kiocb *)address, flags) & REQ_F_CQE_SKIP))
+    if (!(peek(((struct io_kiocb *)address)->flags) & REQ_F_CQE_SKIP))
         finish_in_place(walk->ctx, address);
     walk->node = word_at((void *)walk->node);
     return 0;
@@ -211,10 +215,9 @@ int BPF_PROG(rt_overflow, void *context) {
         finish_in_place(key.ctx, own);
         return 0;
     }
-    struct batch_walk walk = {key.ctx,
-                              (__u64)BPF_CORE_READ(ring_ctx, submit_state.compl_reqs.first)};
+    struct batch_walk walk = {key.ctx, (__u64)peek(ring_ctx->submit_state.compl_reqs.first)};
     // The list is settled if its end is: this saves a walk for each of its later overflows.
-    __u64 last = request_of_node((__u64)BPF_CORE_READ(ring_ctx, submit_state.compl_reqs.last));
+    __u64 last = request_of_node((__u64)peek(ring_ctx->submit_state.compl_reqs.last));
     __u32 index;
     if (walk.node && find_live(last, TRACKED_REQUEST, &index))
         bpf_loop(MAX_BATCH, finish_batched, &walk, 0);

@@ -3,11 +3,12 @@
 
 #include "maps.h"
 
-// Rounded down; 0 for 0. It has no branch, which spares the verifier a path for each answer.
-static __always_inline __u32 log2_of(__u64 value) {
+// Rounded down, for a value of `bytes` bytes; 0 for 0. It has no branch, which spares the verifier
+// a path for each answer.
+static __always_inline __u32 log2_of(__u64 value, __u32 bytes) {
     __u32 log = 0;
 #pragma unroll
-    for (__u32 step = 6; step--;) {
+    for (__u32 step = __builtin_ctz(8 * bytes); step--;) {
         __u64 negative_if_wide = -(value >> (1 << step));
         barrier_var(negative_if_wide);
         __u32 shift = negative_if_wide >> 63 << step;
@@ -25,25 +26,23 @@ static __always_inline __u64 at_most(__u64 value, __u64 limit) {
     return value;
 }
 
-static __always_inline __u64 bucket_of(__u64 value) {
-    __u32 shift = log2_of(value | 4) - 2;
+// For a caller that has the value's logarithm.
+static __always_inline __u64 bucket_of(__u64 value, __u32 log) {
+    __u32 shift = log > 2 ? log - 2 : 0;
     return at_most(4 * shift + (value >> shift), BUCKETS - 1);
 }
 
 // Two CPUs can race on the maximum; the loader raises it to the highest bucket in use.
-static __always_inline void record(struct histogram *histogram, __u64 value, __u64 weight) {
-    add(histogram->buckets[bucket_of(value)], weight);
-    add(histogram->total, value * weight);
+static __always_inline void record_at(bool alone, struct histogram *histogram, __u64 value,
+                                      __u32 log, __u64 weight) {
+    raise(alone, histogram->buckets[bucket_of(value, log)], weight);
+    raise(alone, histogram->total, value * weight);
     if (value > histogram->max)
         histogram->max = value;
 }
 
-// For a histogram that a kernel lock already guards.
-static __always_inline void record_locked(struct histogram *histogram, __u64 value) {
-    histogram->buckets[bucket_of(value)]++;
-    histogram->total += value;
-    if (value > histogram->max)
-        histogram->max = value;
+static __always_inline void record(struct histogram *histogram, __u64 value, __u64 weight) {
+    record_at(false, histogram, value, log2_of(value, sizeof value), weight);
 }
 
 static __always_inline void add_sample(struct sum *sum, __u64 value, __u64 weight) {

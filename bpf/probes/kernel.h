@@ -184,6 +184,24 @@ struct io_uring_task {
     struct io_wq *io_wq;
 };
 
+struct kernfs_node {
+    __u64 id;
+};
+
+struct cgroup_subsys_state {
+    struct cgroup *cgroup;
+    struct cgroup_subsys_state *parent;
+};
+
+struct cgroup {
+    struct cgroup_subsys_state self;
+    struct kernfs_node *kn;
+};
+
+struct css_set {
+    struct cgroup *dfl_cgrp;
+};
+
 struct task_struct {
     unsigned int flags;
     int pid;
@@ -195,6 +213,7 @@ struct task_struct {
     struct files_struct *files;
     struct io_uring_task *io_uring;
     struct bio_list *bio_list;
+    struct css_set *cgroups;
 };
 
 struct io_cqe {

@@ -8,7 +8,8 @@
 #define OPCODES 80
 #define SIZE_CLASSES 12
 #define DEPTH_CLASSES 10
-#define SHARDS 8
+#define OWN_SHARDS 8
+#define SHARDS (2 * OWN_SHARDS)
 #define RINGS 2048
 #define DEVICES 256
 #define TRACKED_BITS 16
@@ -24,6 +25,7 @@ struct config {
     __u64 cgroup;        // its id
     __u64 pid_namespace; // its inode, or 0 for the first namespace
     __u64 slow_ns;       // 0 when outliers are not wanted
+    __u64 can_cast;      // whether the loader has linked `read_only_cast`
 };
 
 struct sum {
@@ -120,6 +122,8 @@ struct host {
     __u64 rings_used; // may run past RINGS
     __u64 ring_ids;
     __u64 lost;
+    __u64 handed_over; // set by a hand-over, and cleared by the loader
+    __u64 watch;       // numbers each spell in which the worker signs are attached; 0 between
     struct histogram dispatch;
     struct histogram handover;
     struct histogram inline_service;
@@ -160,6 +164,8 @@ struct tracked {
     __u8 direct;
     __u8 chained;
     __u8 missed;
+    __u8 depth_class;
+    __u8 watch; // the host's, at the hand-over
     __u64 begun_ns;
     union {
         struct {

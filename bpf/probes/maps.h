@@ -50,10 +50,20 @@ struct {
     __uint(max_entries, 1 << 18);
 } rt_outliers __weak SEC(".maps");
 
+// Wakes the loader when `handed_over` is set.
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, 1 << 16); // a whole page on any architecture
+} rt_bell __weak SEC(".maps");
+
 // Fixed at load time, so the verifier removes the branches that it rules out.
 extern const volatile struct config config;
 
 #define add(counter, amount) ((void)__sync_fetch_and_add(&(counter), amount))
+
+// An atomic add costs several times a plain one, and a writer that is alone needs none.
+#define raise(alone, counter, amount)                                                              \
+    ((alone) ? (void)((counter) += (amount)) : add(counter, amount))
 
 static __always_inline void *element(void *array, __u32 index) {
     return bpf_map_lookup_elem(array, &index);
@@ -67,11 +77,23 @@ static __always_inline __u64 address_of(const void *pointer) {
     return address;
 }
 
+// Stands for the kernel's bpf_rdonly_cast (from 6.2), which src/cast.rs puts in its place.
+static void *(*const read_only_cast)(const void *address, __u32 type) = (void *)0x7ca57ca5;
+
+// A cast lets the probe load the word itself, where a probe read would take three calls.
 static __always_inline __u64 word_at(const void *address) {
+    if (config.can_cast) {
+        struct io_wq_work_node *node =
+            read_only_cast(address, bpf_core_type_id_kernel(struct io_wq_work_node));
+        return address_of(node->next);
+    }
     __u64 word;
     bpf_probe_read_kernel(&word, sizeof word, address);
     return word;
 }
+
+// A field behind a pointer whose type the verifier does not know.
+#define peek(field) ((typeof(field))word_at(&(field)))
 
 static __always_inline void count_lost(void) {
     struct host *host = element(&rt_host, 0);

@@ -32,17 +32,24 @@ static __always_inline struct operation *operation_of(struct shard *shard,
 
 // Classes are powers of two, rounded down: sizes from 512 bytes, depths from 1.
 static __always_inline struct cell *cell_of(struct shard *shard, const struct tracked *request,
-                                            __u64 bytes) {
-    __u64 size = at_most(log2_of(bytes >> 9), SIZE_CLASSES - 1);
-    __u64 depth = at_most(log2_of(request->depth), DEPTH_CLASSES - 1);
+                                            __u32 size_log) {
+    __u64 size = at_most(size_log > 9 ? size_log - 9 : 0, SIZE_CLASSES - 1);
+    __u64 depth = at_most(request->depth_class, DEPTH_CLASSES - 1);
     __u64 path = at_most(request->path, PATHS - 1);
     return &shard->cells[request->flow & 1][request->direct & 1][path][size][depth];
 }
 
+// The first rings have a shard each, and the rest share as many again.
+static __always_inline struct shard *shard_of(const struct tracked *request) {
+    __u32 ring = request->ring;
+    return element(&rt_shards, ring < OWN_SHARDS ? ring : OWN_SHARDS + ring % OWN_SHARDS);
+}
+
 // Counts a request as over. `result` is bytes for a read or write, and negative for a failure.
+// `alone` says that nothing else can be writing to the ring's counters or to its shard.
 static __always_inline void count_completed(struct ring *ring, const struct tracked *request,
-                                            __s64 result) {
-    struct shard *shard = element(&rt_shards, request->ring % SHARDS);
+                                            __s64 result, bool alone) {
+    struct shard *shard = shard_of(request);
     struct shapes *shapes = element(&rt_shapes, request->ring);
     if (!shard || !shapes)
         return;
@@ -52,17 +59,18 @@ static __always_inline void count_completed(struct ring *ring, const struct trac
         add(flow->errors, 1);
         add(operation->errors, 1);
     } else if (moves_data(request)) {
-        struct cell *cell = cell_of(shard, request, result);
-        add(flow->bytes, result);
-        add(operation->bytes, result);
-        add(cell->requests, 1);
-        add(cell->bytes, result);
-        record(&shapes->size, result, 1);
+        __u32 size_log = log2_of(result, sizeof(__u32));
+        struct cell *cell = cell_of(shard, request, size_log);
+        raise(alone, flow->bytes, result);
+        raise(alone, operation->bytes, result);
+        raise(alone, cell->requests, 1);
+        raise(alone, cell->bytes, result);
+        record_at(alone, &shapes->size, result, size_log, 1);
         if (request->missed && !request->direct)
             add(cell->cache_misses, 1);
     }
-    add(operation->completed, 1);
-    add(flow->completed, 1);
+    raise(alone, operation->completed, 1);
+    raise(alone, flow->completed, 1);
 }
 
 // An inline attempt has no closing event, but it is over by the ring's next event.

@@ -57,7 +57,7 @@ static __always_inline struct file *file_of(struct io_kiocb *req, struct task_st
     } else if (fd < ctx->file_table.data.nr) {
         struct io_rsrc_node *node =
             (void *)word_at((__u64 *)address_of(ctx->file_table.data.nodes) + fd);
-        tagged = node ? BPF_CORE_READ(node, file_ptr) : 0;
+        tagged = node ? peek(node->file_ptr) : 0;
     }
     return (void *)(tagged & ~FILE_TAG_BITS);
 }
@@ -85,10 +85,10 @@ static __always_inline void classify(struct tracked *request, struct io_kiocb *r
     struct file *file = file_of(req, task);
     if (!file)
         return;
-    __u32 type = BPF_CORE_READ(file, f_inode, i_mode) & S_IFMT;
+    __u32 type = peek(peek(file->f_inode)->i_mode) & S_IFMT;
     if (type == S_IFREG || type == S_IFBLK || type == S_IFDIR) {
         request->flow = flow;
-        request->direct = flow != FLOW_UPKEEP && BPF_CORE_READ(file, f_flags) & O_DIRECT;
+        request->direct = flow != FLOW_UPKEEP && peek(file->f_flags) & O_DIRECT;
     }
 }
 
@@ -111,14 +111,14 @@ __noinline int describe(struct tracked *request, __u64 address) {
         return 0;
     struct io_rw *rw = (void *)address;
     __u8 opcode = request->opcode;
-    request->fd = BPF_CORE_READ((struct io_kiocb *)address, cqe.fd);
+    request->fd = peek(((struct io_kiocb *)address)->cqe.fd);
     request->length = request->offset = 0;
     if (read_write_flow(opcode) == FLOW_APART)
         return 0;
-    request->offset = BPF_CORE_READ(rw, kiocb.ki_pos);
-    request->length = BPF_CORE_READ(rw, len);
+    request->offset = peek(rw->kiocb.ki_pos);
+    request->length = peek(rw->len);
     if (opcode == OP_READV || opcode == OP_WRITEV || opcode >= OP_READV_FIXED) {
-        struct iovec_walk walk = {BPF_CORE_READ(rw, addr), 0};
+        struct iovec_walk walk = {peek(rw->addr), 0};
         bpf_loop(at_most(request->length, MAX_IOVECS), add_iovec, &walk, 0);
         request->length = walk.bytes;
     }
@@ -129,7 +129,7 @@ __noinline int describe(struct tracked *request, __u64 address) {
 // as a failure. So it is counted as done in full now, and corrected if it does fail.
 __noinline int count_skipped(struct ring *ring, struct tracked *request) {
     if (ring && request)
-        count_completed(ring, request, request->length);
+        count_completed(ring, request, request->length, false);
     return 0;
 }
 
@@ -141,9 +141,9 @@ __noinline int start_timing(struct ring *ring, struct tracked *request, __u64 ct
     struct io_ring_ctx *ctx = (void *)ctx_address;
     struct task_struct *task = bpf_get_current_task_btf();
     survey_pool(ring, address_of(task->io_uring->io_wq));
-    ring->setup_flags = BPF_CORE_READ(ctx, flags);
-    ring->sq_entries = BPF_CORE_READ(ctx, sq_entries);
-    ring->cq_entries = BPF_CORE_READ(ctx, cq_entries);
+    ring->setup_flags = peek(ctx->flags);
+    ring->sq_entries = peek(ctx->sq_entries);
+    ring->cq_entries = peek(ctx->cq_entries);
     ring->timed++;
     ring->issuing = true;
 
@@ -227,6 +227,7 @@ int BPF_PROG(rt_submit, struct io_kiocb *req) {
     request->chained =
         req->flags & (REQ_F_LINKS | REQ_F_IO_DRAIN) || address_of(context->submit_state.link.head);
     request->missed = false;
+    request->watch = 0;
     request->weight = 0;
     request->queued_ns = 0;
 
@@ -234,13 +235,14 @@ int BPF_PROG(rt_submit, struct io_kiocb *req) {
     flow->submitted++;
     flow->direct += request->direct;
     flow->forced += request->path; // so far it is inline (0) or forced (1)
-    __u64 depth = flow->submitted - flow->completed;
-    if (request->flow != FLOW_APART) {
-        depth = file_requests_in_flight(ring);
-        record_locked(&shapes->depth, depth);
-    }
+    bool apart = request->flow == FLOW_APART;
+    __u64 depth = apart ? flow->submitted - flow->completed : file_requests_in_flight(ring);
     flow->depth_sum += depth;
-    request->depth = at_most(depth, 0xffff);
+    request->depth = depth = at_most(depth, 0xffff);
+    __u32 depth_log = log2_of(depth, sizeof request->depth);
+    request->depth_class = depth_log;
+    if (!apart)
+        record_at(true, &shapes->depth, depth, depth_log, 1);
 
     bool skips = req->flags & REQ_F_CQE_SKIP;
     if (skips || config.slow_ns)

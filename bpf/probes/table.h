@@ -54,6 +54,13 @@ static __always_inline struct tracked *hold(__u64 address, __u32 *index, __u64 *
 // Call last: another CPU may take the slot at once.
 static __always_inline void release(struct tracked *slot, __u64 address) {
     barrier();
+#if defined(__TARGET_ARCH_x86)
+    // Nobody else changes a held slot's key, and x86 keeps stores in order.
+    if (slot->key & HELD) {
+        slot->key = address;
+        return;
+    }
+#endif
     __sync_val_compare_and_swap(&slot->key, address | (slot->key & STATE), address);
 }
 

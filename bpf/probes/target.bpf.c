@@ -11,23 +11,23 @@ const volatile struct config config = {};
 
 __noinline int namespace_pid(__u64 pid_address) {
     struct pid *pid = (void *)pid_address;
-    __u32 deepest = BPF_CORE_READ(pid, level);
+    __u32 deepest = peek(pid->level);
     void *numbers = (void *)pid + bpf_core_field_offset(struct pid, numbers);
     for (__u32 level = 1; level <= NAMESPACE_LEVELS && level <= deepest; level++) {
         struct upid *number = numbers + level * bpf_core_type_size(struct upid);
-        if (BPF_CORE_READ(number, ns, ns.inum) == config.pid_namespace)
-            return BPF_CORE_READ(number, nr);
+        if (peek(peek(number->ns)->ns.inum) == config.pid_namespace)
+            return peek(number->nr);
     }
     return 0;
 }
 
 __noinline int in_target_cgroup(void) {
-    for (int level = 0; level < CGROUP_LEVELS; level++) {
-        __u64 ancestor = bpf_get_current_ancestor_cgroup_id(level);
-        if (ancestor == config.cgroup)
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct cgroup *cgroup = task->cgroups->dfl_cgrp;
+    for (int level = 0; level < CGROUP_LEVELS && address_of(cgroup); level++) {
+        if (cgroup->kn->id == config.cgroup)
             return true;
-        if (!ancestor)
-            break;
+        cgroup = cgroup->self.parent->cgroup; // a load through null gives null
     }
     return false;
 }

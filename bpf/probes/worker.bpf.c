@@ -12,8 +12,8 @@ struct half {
 
 #define READ_HALF(pool, acct)                                                                      \
     (struct half) {                                                                                \
-        BPF_CORE_READ(pool, acct.nr_workers), BPF_CORE_READ(pool, acct.max_workers),               \
-            BPF_CORE_READ(pool, acct.work_list.first) != NULL                                      \
+        peek(pool->acct.nr_workers), peek(pool->acct.max_workers),                                 \
+            peek(pool->acct.work_list.first) != NULL                                               \
     }
 
 // A pool has a bounded half (0) and an unbounded one (1).
@@ -39,6 +39,18 @@ __noinline int survey_pool(struct ring *ring, __u64 pool_address) {
     return used.waiting && used.live >= used.cap;
 }
 
+// The signs below are attached only while requests are being handed over.
+static __always_inline void ask_for_signs(struct tracked *request) {
+    struct host *host = element(&rt_host, 0);
+    if (!host)
+        return;
+    request->watch = host->watch;
+    if (!host->handed_over) {
+        host->handed_over = true;
+        bpf_ringbuf_output(&rt_bell, &host->handed_over, 1, BPF_RB_FORCE_WAKEUP);
+    }
+}
+
 // `hashed` work runs one request at a time for each file.
 SEC("tp_btf/io_uring_queue_async_work")
 int BPF_PROG(rt_hand_over, struct io_kiocb *req, bool hashed) {
@@ -54,6 +66,8 @@ int BPF_PROG(rt_hand_over, struct io_kiocb *req, bool hashed) {
     }
     if (hashed)
         add(flow->serialized, 1);
+    if (request->flow != FLOW_APART)
+        ask_for_signs(request);
     if (!request->weight) {
         request->queued_ns = 1; // any value marks it, as this event can repeat
         return 0;
@@ -74,7 +88,9 @@ int BPF_PROG(rt_hand_over, struct io_kiocb *req, bool hashed) {
 SEC("fentry/io_wq_submit_work")
 int BPF_PROG(rt_work_begins, struct io_wq_work *work) {
     __u32 index;
-    mark_started(request_of_work(address_of(work)), &index);
+    struct tracked *request = find_live(request_of_work(address_of(work)), TRACKED_REQUEST, &index);
+    if (awaits_start(request))
+        request->started_ns = bpf_ktime_get_ns();
     return 0;
 }
 
@@ -84,7 +100,7 @@ int BPF_PROG(rt_work_begins, struct io_wq_work *work) {
     SEC("tp_btf/" #tracepoint)                                                                     \
     int name(void *ctx) {                                                                          \
         __u32 index;                                                                               \
-        mark_started(work_in_hand(bpf_get_current_task_btf()), &index);                            \
+        note_sign(bpf_get_current_task_btf(), &index);                                             \
         return 0;                                                                                  \
     }
 
@@ -98,11 +114,10 @@ WORKER_SIGN(rt_iomap, iomap_iter)
 SEC("tp_btf/sched_switch")
 int BPF_PROG(rt_switch, bool preempted, struct task_struct *previous, struct task_struct *next,
              unsigned int state) {
-    __u64 address = work_in_hand(previous);
-    if (!address || preempted || !state)
+    if (preempted || !state)
         return 0;
     __u32 index;
-    struct tracked *request = mark_started(address, &index);
+    struct tracked *request = note_sign(previous, &index);
     if (request && state & TASK_WAKEKILL)
         request->missed = true;
     return 0;

@@ -16,14 +16,21 @@ static __always_inline __u64 work_in_hand(struct task_struct *task) {
     if (!(task->flags & PF_IO_WORKER))
         return 0;
     struct io_worker *worker = task->worker_private;
-    __u64 work = worker ? (__u64)BPF_CORE_READ(worker, cur_work) : 0;
+    __u64 work = worker ? (__u64)peek(worker->cur_work) : 0;
     return work ? request_of_work(work) : 0;
 }
 
-// Notes the first sign that a worker is running a request.
-static __always_inline struct tracked *mark_started(__u64 address, __u32 *index) {
+static __always_inline bool awaits_start(const struct tracked *request) {
+    return request && request->weight && !request->started_ns;
+}
+
+// The request that this task is running as a worker, for which this is a sign of life. The first
+// sign marks its start, but only if every sign has been attached since the hand-over.
+static __always_inline struct tracked *note_sign(struct task_struct *task, __u32 *index) {
+    __u64 address = work_in_hand(task);
     struct tracked *request = address ? find_live(address, TRACKED_REQUEST, index) : NULL;
-    if (request && request->weight && !request->started_ns)
+    struct host *host = awaits_start(request) ? element(&rt_host, 0) : NULL;
+    if (host && request->watch && request->watch == host->watch)
         request->started_ns = bpf_ktime_get_ns();
     return request;
 }

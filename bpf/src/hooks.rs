@@ -1,13 +1,14 @@
 //! The kernel hooks that the probes use, and the attaching of one program to each.
 
 use std::fs;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 use aya::programs::{Program, ProgramError};
 use aya::{Btf, Ebpf};
 use ringtune_model::kernel::Missing;
 
 use crate::error::reason;
+use crate::signs::Signs;
 use crate::{Error, Target};
 
 const FENTRY: &str = "io_wq_submit_work";
@@ -87,6 +88,8 @@ pub struct Attached {
     pub hooks: Vec<Hook>,
     pub missing: Vec<Missing>,
     pub dispatch_source: Option<&'static str>,
+    /// The programs that only a hand-over needs, each with its link.
+    pub signs: Signs,
 }
 
 pub struct Attacher<'a> {
@@ -127,13 +130,15 @@ impl Attacher<'_> {
     /// No tracepoint marks a worker's start. Without fentry it takes the first of three: any one
     /// or two of them would pass device time off as dispatch latency.
     fn attach_dispatch_source(&mut self) -> Result<&'static str, String> {
+        // It also tells a worker's cache miss from a hit, so it is wanted with fentry too.
+        let switch = self.attach(&[("rt_switch", SWITCH)]);
         let Err(no_fentry) = self.attach(&[("rt_work_begins", FENTRY)]) else {
             return Ok("fentry");
         };
         self.refusal(BIO_QUEUE)
             .map_or(Ok(()), Err)
+            .and(switch)
             .and_then(|()| self.attach(&[("rt_cached_read", CACHED_READ)]))
-            .and_then(|()| self.attach(&[("rt_switch", SWITCH)]))
             .map_err(|no_tracepoint| format!("{no_fentry}; {no_tracepoint}"))?;
         for sign in FILESYSTEM_SIGNS {
             // `hooks` keeps the reason.
@@ -182,11 +187,18 @@ impl Attacher<'_> {
         self.refusal(name).map_or(Ok(()), Err)
     }
 
-    fn attach_one(&mut self, program: &str, hook: &str) -> Result<(), String> {
-        let outcome = match self.ebpf.program_mut(program) {
+    fn attach_one(&mut self, name: &'static str, hook: &str) -> Result<(), String> {
+        let is_sign =
+            [CACHED_READ, SWITCH].contains(&hook) || FILESYSTEM_SIGNS.contains(&(name, hook));
+        let outcome = match self.ebpf.program_mut(name) {
             Some(Program::BtfTracePoint(program)) => program
                 .load(hook, self.btf)
-                .and_then(|()| program.attach().map(drop)),
+                .and_then(|()| program.attach())
+                .map(|link| {
+                    self.outcome
+                        .signs
+                        .extend(is_sign.then_some((name, Some(link))))
+                }),
             Some(Program::FEntry(program)) => program
                 .load(hook, self.btf)
                 .and_then(|()| program.attach().map(drop)),
@@ -199,17 +211,20 @@ impl Attacher<'_> {
     }
 }
 
-/// How often the kernel skipped a probe because it was already running on that CPU.
-pub fn recursion_misses(ebpf: &Ebpf) -> u64 {
-    let misses = |program: &Program| {
-        let fd = program.fd().ok()?.as_fd().as_raw_fd();
+/// The descriptors of the programs that are loaded.
+pub fn descriptors(ebpf: &Ebpf) -> Vec<RawFd> {
+    let loaded = ebpf.programs().filter_map(|(_, program)| program.fd().ok());
+    loaded.map(|fd| fd.as_fd().as_raw_fd()).collect()
+}
+
+/// How often the kernel skipped one of these programs because it was already running on that CPU.
+pub fn recursion_misses(programs: &[RawFd]) -> u64 {
+    let misses = |fd| {
         let info = fs::read_to_string(format!("/proc/self/fdinfo/{fd}")).ok()?;
         let count = info
             .lines()
             .find_map(|line| line.strip_prefix("recursion_misses:"))?;
         count.trim().parse::<u64>().ok()
     };
-    ebpf.programs()
-        .filter_map(|(_, program)| misses(program))
-        .sum()
+    programs.iter().filter_map(misses).sum()
 }

@@ -14,6 +14,7 @@
 //! # Ok::<(), ringtune_bpf::Error>(())
 //! ```
 
+mod cast;
 mod error;
 mod hooks;
 mod layout;
@@ -23,6 +24,7 @@ mod outliers;
 mod probes;
 mod rings;
 mod shared;
+mod signs;
 mod tables;
 mod target;
 

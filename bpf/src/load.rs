@@ -8,7 +8,7 @@ use crate::error::reason;
 use crate::hooks::{Attached, Attacher};
 use crate::layout::Plain;
 use crate::shared::Shared;
-use crate::{Error, Options, Target};
+use crate::{Error, Options, Target, cast};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probes.o"));
 
@@ -17,16 +17,17 @@ pub fn load(target: &Target, options: &Options) -> Result<(Ebpf, Attached), Erro
     if !privileged() {
         return Err(Error::Privileges);
     }
-    let config = target.config(options.slow_ns())?;
     // A loader reads the kernel's BTF by itself, but goes on without relocating if it cannot. Drop
     // its copy before reading our own, as each takes megabytes.
     let mut loader = EbpfLoader::new();
     loader.btf(None);
     let btf = Btf::from_sys_fs().map_err(|error| Error::Btf(reason(&error)))?;
+    let linked = cast::link(OBJECT, &btf);
+    let config = target.config(options.slow_ns(), linked.is_some())?;
     let mut ebpf = loader
         .btf(Some(&btf))
         .override_global("config", &config, true)
-        .load(OBJECT)
+        .load(linked.as_deref().unwrap_or(OBJECT))
         .map_err(|error| Error::refused("load the probes", &error))?;
     let attacher = Attacher {
         ebpf: &mut ebpf,

@@ -3,20 +3,21 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
+use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use aya::Ebpf;
 use aya::maps::MapError;
 use ringtune_model::kernel::{Outlier, Snapshot, Sum, Totals};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::hooks::{Attached, recursion_misses};
+use crate::hooks::{Attached, descriptors, recursion_misses};
 use crate::load::{load, share, take};
 use crate::outliers::Outliers;
 use crate::rings::Rings;
 use crate::shared::Shared;
+use crate::signs::Keeper;
 use crate::{Error, Hook, Target, layout, tables};
 
 /// More than the probes' buffer holds, so one call can empty it and none runs for ever.
@@ -30,9 +31,20 @@ pub struct Options {
     pub slow: Option<Duration>,
     /// Hooks to leave out, from [`optional_hooks`](crate::optional_hooks).
     pub without: Vec<String>,
+    /// Some tracepoints show a worker's start but slow the whole host, so they come off once the
+    /// target has handed nothing over for this long, and go back on when it next does. The default
+    /// is 0.1 s for this process, for ever with `slow`, and else 1 s.
+    pub linger: Option<Duration>,
 }
 
 impl Options {
+    fn linger(&self, target: &Target) -> Duration {
+        self.linger.unwrap_or(match (self.slow, target) {
+            (Some(_), _) => Duration::MAX,
+            (None, Target::ThisProcess) => Duration::from_millis(100),
+            (None, _) => Duration::from_secs(1),
+        })
+    }
     pub(crate) fn slow_ns(&self) -> u64 {
         self.slow.map_or(0, |slow| {
             u64::try_from(slow.as_nanos()).unwrap_or(u64::MAX).max(1)
@@ -42,7 +54,9 @@ impl Options {
 
 /// Attached probes. They come off when this is dropped or the process ends, however it ends.
 pub struct Probes {
-    ebpf: Ebpf,
+    /// Owns the programs, and so keeps the descriptors in `programs` open.
+    _keeper: Keeper,
+    programs: Vec<RawFd>,
     attached: Attached,
     attached_ns: u64,
     idle_at_attach_ns: Option<u64>,
@@ -62,12 +76,13 @@ impl Probes {
     /// [`Probes::attach`], with options.
     pub fn attach_with(target: Target, options: &Options) -> Result<Self, Error> {
         let target = target.resolve()?;
-        let (mut ebpf, attached) = load(&target, options)?;
+        let (mut ebpf, mut attached) = load(&target, options)?;
         target.enrol(&share(&ebpf, "rt_members")?);
         let attached_ns = now_ns();
         let outliers = options
             .slow
             .map(|_| Outliers::open(&mut ebpf, options.slow_ns(), attached_ns));
+        let signs = std::mem::take(&mut attached.signs);
         Ok(Self {
             attached,
             attached_ns,
@@ -77,7 +92,8 @@ impl Probes {
             devices: take(&mut ebpf, "rt_devices")?,
             rings: Mutex::new(Rings::open(&mut ebpf)?),
             outliers: outliers.transpose()?.map(Mutex::new),
-            ebpf,
+            programs: descriptors(&ebpf),
+            _keeper: Keeper::start(ebpf, signs, options.linger(&target))?,
         })
     }
 
@@ -141,10 +157,12 @@ impl Probes {
         snapshot.idle_ns = idle_ns()
             .zip(self.idle_at_attach_ns)
             .map(|(now, then)| now.saturating_sub(then));
-        snapshot.lost += host.lost.load(Relaxed) + recursion_misses(&self.ebpf);
+        snapshot.lost += host.lost.load(Relaxed) + recursion_misses(&self.programs);
         snapshot.missing.clone_from(&self.attached.missing);
-        snapshot.operations = tables::operations(host, &self.shards);
-        snapshot.table = tables::cells(&self.shards);
+        // No ring uses a shard with a higher index than its own.
+        let shards = &self.shards[..self.shards.len().min(self.rings_used() + 1)];
+        snapshot.operations = tables::operations(host, shards);
+        snapshot.table = tables::cells(shards);
         snapshot.block = tables::devices(&self.devices)?;
 
         let uring = &mut snapshot.uring;

@@ -21,9 +21,13 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity}
 
 const BLOCK_BYTES: u32 = 8192;
 const FILE_BLOCKS: u64 = 32 << 10;
-/// A measurement is the median of this many bursts, which a passing disturbance cannot move.
-const BURSTS: usize = 101;
-const BURST: u64 = 1024;
+/// A measurement is the fastest burst in this time. A shared core runs at several speeds, which
+/// differ by more than the probes cost.
+const MEASURING: Duration = Duration::from_millis(250);
+/// Long enough to have its share of timed requests.
+const BURST: u64 = 512;
+/// Time for the worker signs to come off, or for the kernel to free the last rival's probes.
+const SETTLE: Duration = Duration::from_millis(50);
 
 fn main() {
     require_root();
@@ -32,6 +36,9 @@ fn main() {
     noise_file(&path, FILE_BLOCKS * u64::from(BLOCK_BYTES), 1);
     let file = File::open(&path).expect("the data file");
     let sleeper = Sleeper::start();
+    // The probes have a thread, and descriptors cost more in a process that has two. That is no
+    // cost to a traced program, so the baseline has a second thread as well.
+    thread::spawn(thread::park);
 
     if wanted("reads") {
         reads(&file, &sleeper);
@@ -81,12 +88,13 @@ fn interval(figure: Ratio, unit: &str) -> String {
 
 /// Nanoseconds for each of the `BURST` steps that `burst` takes.
 fn step_ns(mut burst: impl FnMut()) -> f64 {
-    let timed = |_| {
+    let (start, mut fastest) = (Instant::now(), Duration::MAX);
+    while start.elapsed() < MEASURING {
         let began = Instant::now();
         burst();
-        began.elapsed().as_nanos() as f64 / BURST as f64
-    };
-    median((0..BURSTS).map(timed)).median
+        fastest = fastest.min(began.elapsed());
+    }
+    fastest.as_nanos() as f64 / BURST as f64
 }
 
 fn on_one_core(work: impl FnOnce()) {
@@ -97,11 +105,18 @@ fn on_one_core(work: impl FnOnce()) {
     sched_setaffinity(None, &all).expect("every core");
 }
 
-/// The offsets of a scan that goes round the first `blocks` of the file.
-fn scan(blocks: u64) -> impl Iterator<Item = u64> {
-    (0..blocks)
+/// The offsets of a scan that goes round the file.
+fn scan() -> impl Iterator<Item = u64> {
+    (0..FILE_BLOCKS)
         .map(|block| block * u64::from(BLOCK_BYTES))
         .cycle()
+}
+
+/// The worker signs as they are while the target hands requests over, or once it has stopped.
+fn signs(on: bool) -> Options {
+    let mut options = Options::default();
+    options.linger = Some(if on { Duration::MAX } else { SETTLE / 5 });
+    options
 }
 
 /// Prints what each kind of probing adds to the nanoseconds that `load` measures.
@@ -111,6 +126,7 @@ fn compare(title: &str, cases: &[(&str, Target, Options)], mut load: impl FnMut(
             Probes::attach_with(target.clone(), options).expect("the probes attach")
         };
         let _probes = cases.get(rival).map(attach);
+        thread::sleep(SETTLE);
         load()
     });
     let bare = cases.len();
@@ -125,20 +141,17 @@ fn compare(title: &str, cases: &[(&str, Target, Options)], mut load: impl FnMut(
 }
 
 fn reads(file: &File, sleeper: &Sleeper) {
-    let (usual, mut timing_all) = (Options::default, Options::default());
+    let mut timing_all = Options::default();
     timing_all.slow = Some(Duration::from_secs(1));
     let cases = [
-        ("the target", Target::ThisProcess, usual()),
-        ("another program", sleeper.target(), usual()),
+        ("the target", Target::ThisProcess, signs(false)),
+        ("the target, signs on", Target::ThisProcess, signs(true)),
+        ("another program", sleeper.target(), signs(false)),
+        ("another program, signs on", sleeper.target(), signs(true)),
         ("the target, with --slow", Target::ThisProcess, timing_all),
     ];
-    // One block stays in the processor's cache, which leaves the probes' own time in plain view.
-    for (name, blocks, batch) in [
-        ("one block", 1, 1),
-        ("256 MiB", FILE_BLOCKS, 1),
-        ("256 MiB", FILE_BLOCKS, 16),
-    ] {
-        let (mut ring, mut offsets) = (Ring::new(batch as u32, DEFERRED), scan(blocks));
+    for batch in [1, 16] {
+        let (mut ring, mut offsets) = (Ring::new(batch as u32, DEFERRED), scan());
         let mut burst = || {
             for _ in 0..BURST / batch {
                 let offsets = offsets.by_ref().take(batch as usize);
@@ -146,14 +159,17 @@ fn reads(file: &File, sleeper: &Sleeper) {
                 assert_eq!(ring.reap_all(batch), batch * u64::from(BLOCK_BYTES));
             }
         };
-        let title = format!("A cached 8 KiB read, over {name}, {batch} to a call");
+        let title = format!("A cached 8 KiB read, {batch} to a call");
         on_one_core(|| compare(&title, &cases, || step_ns(&mut burst)));
     }
 }
 
 /// Programs that use no io_uring meet the tracepoints that stand in for fentry.
 fn bystanders(file: &File, sleeper: &Sleeper) {
-    let cases = [("the probes", sleeper.target(), Options::default())];
+    let cases = [
+        ("signs off", sleeper.target(), signs(false)),
+        ("signs on", sleeper.target(), signs(true)),
+    ];
     on_one_core(|| {
         let (mut from_us, mut to_peer) = io::pipe().expect("a pipe");
         let (mut from_peer, mut to_us) = io::pipe().expect("a pipe");
@@ -174,7 +190,7 @@ fn bystanders(file: &File, sleeper: &Sleeper) {
         drop(to_peer);
         peer.join().expect("the peer ends");
 
-        let (mut block, mut offsets) = (vec![0; BLOCK_BYTES as usize], scan(FILE_BLOCKS));
+        let (mut block, mut offsets) = (vec![0; BLOCK_BYTES as usize], scan());
         let mut burst = || {
             for offset in offsets.by_ref().take(BURST as usize) {
                 file.read_exact_at(&mut block, offset).expect("a block");
@@ -204,7 +220,7 @@ fn tracer(file: &File, folder: &Path) {
                 call();
                 began.elapsed().as_nanos() as f64
             };
-            median((0..BURSTS).map(timed))
+            median((0..101).map(timed))
         };
         let totals = call_ns(&|| _ = black_box(probes.totals()));
         let snapshot = call_ns(&|| drop(black_box(probes.snapshot())));
