@@ -1,0 +1,169 @@
+//! The view of block devices, and the line between waiting for a worker and waiting for a disk.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use ringtune_bpf::{Probes, Target};
+use ringtune_model::kernel::{Device, Snapshot};
+use ringtune_tests::fio::Job;
+use ringtune_tests::product::require_root;
+use ringtune_tests::ring::{IOSQE_ASYNC, Request, Ring};
+use ringtune_tests::slow_disk::SlowDisk;
+
+use crate::rig::{
+    BLOCK, FILE_BYTES, Tracer, block, during, observe, open_direct, read_blocks, slow_data,
+    timing_all,
+};
+
+fn name_of(device: &Path) -> &str {
+    device
+        .to_str()
+        .and_then(|path| path.strip_prefix("/dev/"))
+        .expect("a device")
+}
+
+pub fn row<'a>(seen: &'a Snapshot, name: &str) -> &'a Device {
+    let found = seen.block.iter().find(|row| row.device == name);
+    found.unwrap_or_else(|| panic!("{name} seems idle"))
+}
+
+/// The reads and writes that the kernel's statistics count, and their bytes.
+fn statistics(name: &str) -> [u64; 2] {
+    let line = fs::read_to_string(format!("/sys/block/{name}/stat")).expect("statistics");
+    let fields: Vec<u64> = line.split_whitespace().flat_map(str::parse).collect();
+    [fields[0] + fields[4], 512 * (fields[2] + fields[6])]
+}
+
+#[test]
+fn a_device_agrees_with_the_kernels_statistics_and_is_shared_out() {
+    let disk = SlowDisk::builder()
+        .size(64 << 20)
+        .start()
+        .expect("the slow disk");
+    let (name, file) = (name_of(disk.device()), open_direct(disk.device()));
+    let neighbour = Job::new(disk.device())
+        .set("direct", 1)
+        .set("size", FILE_BYTES);
+    let (mut before, mut after) = ([0; 2], [0; 2]);
+    let seen = observe(|| {
+        before = statistics(name);
+        // Some of these are merged, and the large ones may be split.
+        let mut ring = Ring::new(32, 0);
+        ring.run(256, 32, |number| {
+            Request::read(&file, BLOCK, number * u64::from(BLOCK))
+        });
+        ring.run(4, 4, |number| Request::write(&file, 1 << 20, number << 20));
+        neighbour.set("bs", "64k").run().expect("fio runs");
+        after = statistics(name);
+    });
+    let device = row(&seen, name);
+    assert_eq!(
+        [device.requests, device.bytes],
+        [after[0] - before[0], after[1] - before[1]]
+    );
+    assert_eq!(
+        (device.target_bytes, device.written_bytes),
+        (6 << 20, 4 << 20)
+    );
+    assert_eq!(
+        (device.neighbour_bytes(), device.in_flight),
+        (FILE_BYTES, 0)
+    );
+}
+
+#[test]
+fn a_failed_read_is_an_error_of_the_ring_and_of_the_device() {
+    let disk = SlowDisk::builder()
+        .size(64 << 20)
+        .start()
+        .expect("the slow disk");
+    let file = open_direct(disk.device());
+    disk.fail_reads(0..1).expect("an injected error");
+    let seen = observe(|| {
+        let mut ring = Ring::new(1, 0);
+        ring.submit([block(&file, 0)]);
+        assert_eq!(ring.reap(), -libc::EIO);
+    });
+    assert_eq!(
+        (
+            seen.totals.reads.errors,
+            seen.uring.bytes,
+            seen.uring.in_flight
+        ),
+        (1, 0, 0)
+    );
+    assert_eq!(row(&seen, name_of(disk.device())).errors, 1);
+}
+
+/// A zram device of the test's own.
+struct Zram(String);
+
+impl Drop for Zram {
+    fn drop(&mut self) {
+        let _ = fs::write("/sys/class/zram-control/hot_remove", &self.0);
+    }
+}
+
+#[test]
+fn a_device_that_takes_bios_has_its_figures() {
+    require_root();
+    let number = fs::read_to_string("/sys/class/zram-control/hot_add").expect("not run: no zram");
+    let zram = Zram(number.trim().to_owned());
+    let name = format!("zram{}", zram.0);
+    fs::write(
+        format!("/sys/block/{name}/disksize"),
+        FILE_BYTES.to_string(),
+    )
+    .expect("a size");
+    let file = open_direct(&Path::new("/dev").join(&name));
+    let seen = observe(|| read_blocks(&file, 300, 4, 0));
+    let device = row(&seen, &name);
+    assert!(device.bio_based && device.shapes.latency_ns.count() >= 300);
+    assert_eq!(
+        (device.target_requests, device.target_bytes),
+        (300, 300 * u64::from(BLOCK))
+    );
+}
+
+#[test]
+fn mean_depth_is_within_a_tenth_of_fios() {
+    let (_disk, data) = slow_data(Duration::from_millis(5));
+    let job = Job::new(&data.path)
+        .set("direct", 1)
+        .set("rw", "randread")
+        .set("iodepth", 16);
+    let mut fio = None;
+    let report = Tracer::over(|| fio = job.set("bs", BLOCK).run().ok());
+    let fio = fio.expect("fio runs");
+    assert!(fio.json["jobs"][0]["iodepth_level"]["16"].as_f64() > Some(95.0));
+    let depth = report.kernel.uring.shapes.depth.mean().expect("a depth");
+    assert!((14.4..=16.0).contains(&depth), "depth {depth}");
+}
+
+#[test]
+fn dispatch_latency_leaves_out_the_disks_delay() {
+    const DELAY: Duration = Duration::from_millis(40);
+    let (_disk, data) = slow_data(DELAY);
+    let probes =
+        Probes::attach_with(Target::ThisProcess, &timing_all()).expect("the probes attach");
+    let sequential = data.open();
+    let cases = [
+        ("random, buffered", data.open_cold(), 37),
+        ("direct", data.open_direct(), 37),
+        ("sequential, behind read-ahead", sequential, 1),
+    ];
+    for (case, file, stride) in cases {
+        drop(data.open_cold());
+        let read = |number| Request::read(&file, 128 << 10, (number * stride % 64) << 17);
+        let seen = during(&probes, || {
+            Ring::new(4, 0).run(24, 4, |number| read(number).with(IOSQE_ASYNC));
+        });
+        let dispatch = seen.uring.dispatch_ns.expect("a dispatch latency");
+        assert_eq!(dispatch.count(), 24, "{case}");
+        let handover = seen.uring.handover_ns.expect("hand-overs");
+        let half = Some(DELAY.as_nanos() as u64 / 2);
+        assert!(handover.quantile(0.9) > half, "{case}: {handover:?}");
+        assert!(dispatch.quantile(0.9) < half, "{case}: {dispatch:?}");
+    }
+}

@@ -1,0 +1,10 @@
+//! The probes, `trace` and `check`, on the real kernel and in guests.
+
+mod check;
+mod counts;
+mod devices;
+mod findings;
+mod guests;
+mod lifetime;
+mod rig;
+mod trace;
