@@ -1,7 +1,7 @@
 //! `ringtune trace`: watches a process, a cgroup, a command or the host, and changes nothing.
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -169,11 +169,13 @@ impl Trace {
     }
 }
 
+/// Inside a PID namespace both groups may be out of sight, and then /proc gives 0 for each.
 fn in_foreground() -> bool {
-    let foreground = File::open("/dev/tty")
-        .ok()
-        .and_then(|tty| rustix::termios::tcgetpgrp(tty).ok());
-    foreground == Some(rustix::process::getpgrp())
+    let stat = fs::read("/proc/self/stat").unwrap_or_default();
+    let stat = String::from_utf8_lossy(&stat);
+    let fields = stat.rsplit(')').next().unwrap_or_default();
+    let fields: Vec<_> = fields.split_whitespace().collect();
+    matches!(fields[..], [_, _, group, _, _, foreground, ..] if group == foreground)
 }
 
 impl Watch {

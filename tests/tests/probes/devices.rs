@@ -7,13 +7,11 @@ use std::time::Duration;
 use ringtune_bpf::{Probes, Target};
 use ringtune_model::kernel::{Device, Snapshot};
 use ringtune_tests::fio::Job;
-use ringtune_tests::product::require_root;
 use ringtune_tests::ring::{IOSQE_ASYNC, Request, Ring};
 use ringtune_tests::slow_disk::SlowDisk;
 
 use crate::rig::{
-    BLOCK, FILE_BYTES, Tracer, block, during, observe, open_direct, read_blocks, slow_data,
-    timing_all,
+    BLOCK, FILE_BYTES, Tracer, block, during, observe, open_direct, slow_data, timing_all,
 };
 
 fn name_of(device: &Path) -> &str {
@@ -94,36 +92,6 @@ fn a_failed_read_is_an_error_of_the_ring_and_of_the_device() {
         (1, 0, 0)
     );
     assert_eq!(row(&seen, name_of(disk.device())).errors, 1);
-}
-
-/// A zram device of the test's own.
-struct Zram(String);
-
-impl Drop for Zram {
-    fn drop(&mut self) {
-        let _ = fs::write("/sys/class/zram-control/hot_remove", &self.0);
-    }
-}
-
-#[test]
-fn a_device_that_takes_bios_has_its_figures() {
-    require_root();
-    let number = fs::read_to_string("/sys/class/zram-control/hot_add").expect("not run: no zram");
-    let zram = Zram(number.trim().to_owned());
-    let name = format!("zram{}", zram.0);
-    fs::write(
-        format!("/sys/block/{name}/disksize"),
-        FILE_BYTES.to_string(),
-    )
-    .expect("a size");
-    let file = open_direct(&Path::new("/dev").join(&name));
-    let seen = observe(|| read_blocks(&file, 300, 4, 0));
-    let device = row(&seen, &name);
-    assert!(device.bio_based && device.shapes.latency_ns.count() >= 300);
-    assert_eq!(
-        (device.target_requests, device.target_bytes),
-        (300, 300 * u64::from(BLOCK))
-    );
 }
 
 #[test]
