@@ -27,7 +27,7 @@ mount -t cgroup2 cgroup /sys/fs/cgroup
 insmod /modules/configfs.ko
 insmod /modules/dm-mod.ko
 insmod /modules/null_blk.ko nr_devices=2 gb=1 memory_backed=1 irqmode=2 completion_nsec=1000000
-mke2fs -q -t ext4 -b 4096 -E lazy_itable_init=0,nodiscard -N 256 /dev/nullb0 256M &&
+/bin/mke2fs -q -t ext4 -b 4096 -E lazy_itable_init=0,nodiscard -N 256 /dev/nullb0 256M &&
     mount /dev/nullb0 /var/tmp && cd /results && sh -e /script
 echo $? >/results/status
 stty -F /dev/ttyS1 raw
@@ -125,7 +125,10 @@ impl Guest {
             "-no-reboot",
         ])
         .args(["-serial", "file:console", "-serial", "file:results.tar.gz"])
-        .args(["-append", "console=ttyS0 quiet panic=-1 mitigations=off"])
+        .args([
+            "-append",
+            "console=ttyS0 quiet no_timer_check panic=-1 mitigations=off",
+        ])
         .args(["-initrd", "initramfs", "-kernel"])
         .arg(self.kernel.join("vmlinuz"));
         let ended = qemu.current_dir(&self.folder).stdin(Stdio::null()).status();

@@ -5,7 +5,7 @@ pub mod guest;
 pub mod pairs;
 pub mod postgres;
 pub mod product;
-pub mod service;
 pub mod ring;
+pub mod service;
 pub mod slow_disk;
 pub mod tmux;

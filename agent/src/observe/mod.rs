@@ -12,6 +12,7 @@ use std::process::ExitCode;
 pub use columns::columns;
 pub use findings::findings;
 pub use report::summary;
+pub use trace::in_foreground;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

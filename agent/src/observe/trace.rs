@@ -169,8 +169,10 @@ impl Trace {
     }
 }
 
+/// Whether this process is in its terminal's foreground group.
+///
 /// Inside a PID namespace both groups may be out of sight, and then /proc gives 0 for each.
-fn in_foreground() -> bool {
+pub fn in_foreground() -> bool {
     let stat = fs::read("/proc/self/stat").unwrap_or_default();
     let stat = String::from_utf8_lossy(&stat);
     let fields = stat.rsplit(')').next().unwrap_or_default();
