@@ -51,6 +51,10 @@ pub fn split(text: &str) -> Result<Vec<Statement>> {
                 "line {line} has a psql backslash command; only SQL can be measured, so remove it"
             );
         }
+        ensure!(
+            first.is_ascii() || !first.is_whitespace() || start.is_none(),
+            "line {line} has a no-break or other special space, which SQL does not take for one; retype it"
+        );
         let Some(length) = token_length(rest, first) else {
             bail!("the quote or comment that opens on line {line} is never closed");
         };
@@ -154,6 +158,7 @@ mod tests {
             "/* /* */",
             r"SELECT e'\'",
             r"\timing",
+            "SELECT\u{a0}1",
         ] {
             let error = split(&format!("SELECT 1;\n{sql}")).unwrap_err();
             assert!(error.to_string().contains("line 2"), "{sql}: {error}");
