@@ -61,11 +61,13 @@ impl Method for Uringlet {
     }
 
     fn reap(&mut self, wait: bool, done: &mut Vec<Completion>) -> io::Result<()> {
+        let before = done.len();
         if wait {
             self.submit()?;
             done.push(self.wait()?);
         }
         done.extend(self.completions.try_iter());
+        self.submitter.reaped(done.len() - before, &self.crew);
         Ok(())
     }
 

@@ -4,17 +4,18 @@
 //! seat; whoever empties the seat then looks for requests. One of the two sees the other.
 
 use std::{
+    collections::VecDeque,
     hint, io,
     sync::{
         Arc, Mutex, OnceLock,
         atomic::{AtomicBool, AtomicU64, Ordering::*},
-        mpsc::{self, Receiver, Sender},
+        mpsc::{self, Receiver, SyncSender},
     },
     thread::{self, Thread},
     time::{Duration, Instant},
 };
 
-use super::seat::{Call, Seat};
+use super::seat::{Apart, Call, Seat};
 use crate::{
     lock,
     method::{Bell, Completion, Op, Request},
@@ -29,18 +30,16 @@ const IDLE_LIMIT: Duration = Duration::from_secs(5);
 /// The most workers when the policy names no cap.
 const DEFAULT_CAP: usize = 256;
 
-/// A count on a cache line of its own.
-#[derive(Default)]
-#[repr(align(128))]
-struct Count(AtomicU64);
+/// The room in each queue, which is allocated once.
+const ENTRIES: usize = 1024;
 
 pub(super) struct Crew {
     seat: Seat,
-    submitted: Count,
-    taken: Count,
+    submitted: Apart<AtomicU64>,
+    taken: Apart<AtomicU64>,
     /// Only the owner locks it, so nobody ever waits.
-    requests: Queue,
-    completions: Sender<Completion>,
+    requests: Apart<Mutex<Receiver<Request>>>,
+    completions: SyncSender<Completion>,
     bell: OnceLock<Bell>,
     /// The latest call to be timed had blocked, so the next is expected to.
     blocking: AtomicBool,
@@ -52,9 +51,6 @@ pub(super) struct Crew {
     one_core: bool,
 }
 
-#[repr(align(128))]
-struct Queue(Mutex<Receiver<Request>>);
-
 struct Roster {
     /// The latest to fall asleep is the first to be woken, so that spare workers time out.
     asleep: Vec<Thread>,
@@ -64,17 +60,34 @@ struct Roster {
 
 /// The submitting end of the queue.
 pub(super) struct Submitter {
-    requests: Sender<Request>,
+    requests: SyncSender<Request>,
+    /// Requests wait here while both queues could be full, so that nobody ever blocks on one.
+    backlog: VecDeque<Request>,
     pushed: u64,
     submitted: u64,
+    reaped: u64,
 }
 
 impl Submitter {
     /// An owner that is awake starts on the request at once.
     pub(super) fn push(&mut self, request: Request) {
+        if self.pushed - self.reaped == ENTRIES as u64 {
+            return self.backlog.push_back(request);
+        }
         // The crew holds the other end, and outlives this one.
         let _ = self.requests.send(request);
         self.pushed += 1;
+    }
+
+    /// Notes that `count` completions have been taken, and fills the room that they leave.
+    pub(super) fn reaped(&mut self, count: usize, crew: &Arc<Crew>) {
+        self.reaped += count as u64;
+        for _ in 0..count.min(self.backlog.len()) {
+            if let Some(request) = self.backlog.pop_front() {
+                self.push(request);
+                self.submit(crew);
+            }
+        }
     }
 
     /// Makes a system call only if nobody owns the queue.
@@ -82,19 +95,22 @@ impl Submitter {
         if self.submitted < self.pushed {
             self.submitted = self.pushed;
             crew.submitted.0.store(self.pushed, SeqCst);
-            crew.summon();
+            if crew.seat.may_be_vacant() {
+                crew.summon();
+            }
         }
     }
 }
 
 impl Crew {
     pub(super) fn start() -> io::Result<(Arc<Self>, Submitter, Receiver<Completion>)> {
-        let ((push, requests), (completions, reap)) = (mpsc::channel(), mpsc::channel());
+        let (push, requests) = mpsc::sync_channel(ENTRIES);
+        let (completions, reap) = mpsc::sync_channel(ENTRIES);
         let crew = Arc::new(Self {
             seat: Seat::default(),
-            submitted: Count::default(),
-            taken: Count::default(),
-            requests: Queue(Mutex::new(requests)),
+            submitted: Apart::default(),
+            taken: Apart::default(),
+            requests: Apart(Mutex::new(requests)),
             completions,
             bell: OnceLock::new(),
             blocking: AtomicBool::new(false),
@@ -113,6 +129,8 @@ impl Crew {
         (crew.spawn("uringlet", Self::work)).inspect_err(|_| crew.dismiss())?;
         let submitter = Submitter {
             requests: push,
+            backlog: VecDeque::new(),
+            reaped: 0,
             pushed: 0,
             submitted: 0,
         };

@@ -1,6 +1,6 @@
-//! Who owns the submission queue, in one atomic word.
+//! Who owns the submission queue.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 const VACANT: u64 = 0;
 /// Vacant, and a worker has been sent for.
@@ -14,28 +14,45 @@ const FIRST_CALL: u64 = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Call(u64);
 
+/// A value on a cache line of its own.
 #[derive(Default)]
 #[repr(align(128))]
-pub(super) struct Seat(AtomicU64);
+pub(super) struct Apart<T>(pub(super) T);
+
+#[derive(Default)]
+pub(super) struct Seat {
+    word: Apart<AtomicU64>,
+    /// Set by each new owner, and cleared after each that goes. The word changes twice a call, so
+    /// a submitter that kept reading it would slow the owner down.
+    owned: Apart<AtomicBool>,
+}
 
 impl Seat {
     fn change(&self, from: u64, to: u64) -> bool {
-        self.0.compare_exchange(from, to, SeqCst, SeqCst).is_ok()
+        self.word
+            .0
+            .compare_exchange(from, to, SeqCst, SeqCst)
+            .is_ok()
+    }
+
+    /// If not, the queue has an owner, or whoever took it away has yet to look for requests.
+    pub(super) fn may_be_vacant(&self) -> bool {
+        !self.owned.0.load(SeqCst)
     }
 
     /// Whether nobody owns the queue or has been sent for.
     pub(super) fn is_vacant(&self) -> bool {
-        self.0.load(SeqCst) == VACANT
+        self.word.0.load(SeqCst) == VACANT
     }
 
     /// Whether a worker has been sent for, and none has come yet.
     pub(super) fn is_offered(&self) -> bool {
-        self.0.load(SeqCst) == OFFERED
+        self.word.0.load(SeqCst) == OFFERED
     }
 
     /// The call that the owner is in, if any.
     pub(super) fn call(&self) -> Option<Call> {
-        Some(Call(self.0.load(SeqCst))).filter(|call| call.0 >= FIRST_CALL)
+        Some(Call(self.word.0.load(SeqCst))).filter(|call| call.0 >= FIRST_CALL)
     }
 
     /// Returns whether it falls to the caller to send for a worker.
@@ -46,17 +63,22 @@ impl Seat {
     /// Returns whether the caller has become the owner.
     pub(super) fn take(&self) -> bool {
         let free = |word| (word < TAKEN).then_some(TAKEN);
-        self.0.fetch_update(SeqCst, SeqCst, free).is_ok()
+        let taken = self.word.0.fetch_update(SeqCst, SeqCst, free).is_ok();
+        if taken {
+            self.owned.0.store(true, SeqCst);
+        }
+        taken
     }
 
     /// For the owner, between calls.
     pub(super) fn leave(&self) {
-        self.0.store(VACANT, SeqCst);
+        self.word.0.store(VACANT, SeqCst);
+        self.owned.0.store(false, SeqCst);
     }
 
     /// For the owner, as it starts on the queue's `number`-th request.
     pub(super) fn begin(&self, number: u64) -> Call {
-        self.0.store(FIRST_CALL + number, SeqCst);
+        self.word.0.store(FIRST_CALL + number, SeqCst);
         Call(FIRST_CALL + number)
     }
 
@@ -67,6 +89,10 @@ impl Seat {
 
     /// Takes the queue from an owner that is still in `call`, and returns whether it was.
     pub(super) fn unseat(&self, call: Call) -> bool {
-        self.change(call.0, VACANT)
+        let unseated = self.change(call.0, VACANT);
+        if unseated {
+            self.owned.0.store(false, SeqCst);
+        }
+        unseated
     }
 }

@@ -152,3 +152,11 @@ fn the_threads_end_with_the_method() {
         thread::sleep(Duration::from_millis(1));
     }
 }
+
+#[test]
+fn more_requests_than_the_queue_holds_all_run() {
+    let (mut method, witness) = (Uringlet::new().unwrap(), Witness::new());
+    (0..3000).for_each(|_| method.push(witness.write(1)));
+    reap(&mut method, true, 3000);
+    assert_eq!(witness.calls().len(), 3000);
+}
