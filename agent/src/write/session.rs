@@ -1,6 +1,7 @@
 //! Runs a command's work on a thread of its own, under the pilot, and shows it live.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
@@ -61,7 +62,49 @@ pub fn run<T: Send>(
     })
 }
 
-pub fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+/// Runs `work` on `count` threads, and halts them when the time is up, one fails or `stop` is
+/// requested. A job that is halted must not fail for it, or it would hide the cause.
+pub fn jobs<T: Send>(
+    count: u64,
+    duration: Option<Duration>,
+    stop: &Stop,
+    work: impl Fn(u64, &Stop) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    /// How often to look whether it is time to halt.
+    const LOOK: Duration = Duration::from_millis(50);
+    let (halt, (running, all_ended)) = (&Stop::default(), mpsc::channel::<()>());
+    let work = &work;
+    thread::scope(|scope| {
+        let start = Instant::now();
+        let spawn = |number| {
+            let running = running.clone();
+            let job = move || {
+                let _running = running;
+                work(number, halt).inspect_err(|_| halt.request())
+            };
+            let thread = thread::Builder::new().name(format!("job-{number}"));
+            thread
+                .spawn_scoped(scope, job)
+                .inspect_err(|_| halt.request())
+        };
+        let jobs: Result<Vec<_>, _> = (0..count).map(spawn).collect();
+        drop(running);
+        let jobs = jobs.context("cannot start a thread; lower --jobs")?;
+        let left = || {
+            duration
+                .unwrap_or(Duration::MAX)
+                .saturating_sub(start.elapsed())
+        };
+        while !stop.is_requested()
+            && !left().is_zero()
+            && all_ended.recv_timeout(left().min(LOOK)) == Err(RecvTimeoutError::Timeout)
+        {}
+        halt.request();
+        jobs.into_iter().map(join).collect()
+    })
+}
+
+fn join<T>(thread: ScopedJoinHandle<T>) -> T {
     thread
         .join()
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))

@@ -7,22 +7,28 @@ mod transfer;
 use std::fmt;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use ringtune_model::frame::Command;
 use ringtune_model::stream::Counters;
-use ringtune_model::{Direction, text, units};
+use ringtune_model::{Direction, Key, text, units};
 use serde::Serialize;
 use uring_engine::{Control, MethodKind};
 
 use super::cost::Cost;
 use super::read_back::{self, Verify, cannot_read};
 use super::session::{self, Stop, throughput};
-use crate::pilot::{Outcome, Pilot, PolicyArgs};
+use crate::pilot::{self, Outcome, Pilot, PolicyArgs};
+use crate::read::whole;
 use crate::{live, usage};
 use staging::Staging;
 use survey::Survey;
 use transfer::Transfer;
+
+/// A job opens, streams and syncs this many files at a time.
+const BATCH_FILES: usize = 64;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,9 +59,12 @@ pub struct Args {
     /// The size of a block; a file's last one may be short
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size, default_value = "64KiB", help_heading = "Engine")]
     block_size: u64,
-    /// The size of the buffer pool
+    /// The size of each job's buffer pool
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size, default_value = "128MiB", help_heading = "Engine")]
     pool: u64,
+    /// Share a folder's files among up to N threads, each with its own rings and pool
+    #[arg(long, value_name = "N", value_parser = whole(1, 256), default_value_t = 4, help_heading = "Engine")]
+    jobs: u64,
 
     #[command(flatten)]
     policy: PolicyArgs,
@@ -100,11 +109,7 @@ impl Args {
         let survey = Survey::of(&self.source, &|| live.interrupted())?;
         let staging = Staging::new(&survey, &self.destination)?;
 
-        let mut pilot = Pilot::start(
-            policy,
-            &[Direction::Read, Direction::Write],
-            &[&self.source],
-        )?;
+        let mut pilot = self.pilot(policy)?;
         let title = format!(
             "copy {} to {}",
             text::path(&self.source),
@@ -134,6 +139,23 @@ impl Args {
         live.report(&report, &report.to_string())
     }
 
+    /// A job's reads and writes share its kernel workers. A cap that won a trial for one direction
+    /// would starve the other, so neither tuner may move it.
+    fn pilot(&self, policy: pilot::Plan) -> Result<Pilot> {
+        let directions = [Direction::Read, Direction::Write];
+        let mut pilot = Pilot::start(policy, &directions, &[&self.source])?;
+        for (subject, direction) in directions.into_iter().enumerate() {
+            let (key, policy) = (Key::Workers, pilot.control().policy(direction));
+            let value = policy.get(key);
+            pilot.command(Command::Set {
+                subject,
+                key,
+                value,
+            })?;
+        }
+        Ok(pilot)
+    }
+
     /// Makes the whole copy under its hidden name.
     fn fill(
         &self,
@@ -142,22 +164,37 @@ impl Args {
         control: &Control,
         stop: &Stop,
     ) -> Result<Copied> {
-        let mut transfer = Transfer::new(self, control)?;
-        let start = Instant::now();
+        let (start, next) = (Instant::now(), AtomicUsize::new(0));
         staging.make_folders()?;
-        transfer.run(survey, &staging.root, stop)?;
+        let batches: Vec<_> = survey.files.chunks(BATCH_FILES).collect();
+        let count = (batches.len() as u64).clamp(1, self.jobs);
+        let mut jobs = session::jobs(count, None, stop, |_, halt| {
+            let mut transfer = Transfer::new(self, control)?;
+            while !halt.is_requested()
+                && let Some(batch) = batches.get(next.fetch_add(1, Relaxed))
+            {
+                transfer.run(batch, &survey.root, &staging.root, halt)?;
+            }
+            Ok((
+                transfer.writer.method(),
+                transfer.direct_writes,
+                transfer.writer.notes(),
+            ))
+        })?;
+        ensure!(!stop.is_requested(), "stopped");
         let seconds = start.elapsed().as_secs_f64();
+        let direct_writes = jobs.iter().all(|job| job.1);
+        let (method, _, notes) = jobs.swap_remove(0);
         let crc32 = self
             .verify
             .map(|_| compare(survey, &staging.root, stop))
             .transpose()?;
-        ensure!(!stop.is_requested(), "stopped");
         Ok(Copied {
-            method: transfer.writer.method().name(),
+            method: method.name(),
             seconds,
-            direct_writes: transfer.direct_writes,
+            direct_writes,
             crc32,
-            notes: transfer.writer.notes(),
+            notes,
         })
     }
 }

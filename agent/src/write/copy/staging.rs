@@ -11,7 +11,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 use tempfile::TempDir;
 
-use super::survey::Survey;
+use super::survey::{Entry, Survey};
 
 /// Until the copy is whole, only its maker may look at it.
 const PRIVATE: u32 = 0o700;
@@ -49,7 +49,7 @@ impl<'a> Staging<'a> {
             .filter(|parent| *parent != Path::new(""));
         let parent = parent.unwrap_or(Path::new("."));
         let home = fs::metadata(parent).with_context(cannot)?;
-        let is_home = |folder: &super::survey::Entry| {
+        let is_home = |folder: &Entry| {
             (folder.metadata.dev(), folder.metadata.ino()) == (home.dev(), home.ino())
         };
         ensure!(
@@ -87,10 +87,9 @@ impl<'a> Staging<'a> {
         for folder in self.survey.folders.iter().rev() {
             let path = folder.under(&self.root);
             let finish = |opened: File| {
-                opened.set_permissions(Permissions::from_mode(
-                    folder.mode_for(&opened.metadata()?),
-                ))?;
-                opened.sync_all()
+                folder
+                    .give_mode_to(&opened)
+                    .and_then(|()| opened.sync_all())
             };
             (File::open(&path).and_then(finish))
                 .with_context(|| format!("cannot sync {}", text::path(&path)))?;

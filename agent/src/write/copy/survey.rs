@@ -1,11 +1,14 @@
 //! Lists the source before anything is copied, and refuses what cannot be.
 
 use std::fs::{self, FileType, Metadata};
+use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ringtune_model::text;
+use rustix::fs::{Mode, Stat, fchmod, fstat};
 
 use crate::write::read_back::cannot_read;
 
@@ -30,21 +33,25 @@ impl Entry {
     }
 
     /// Whether `now` is of the same file, unchanged.
-    pub fn matches(&self, now: &Metadata) -> bool {
-        let marks = |of: &Metadata| (of.dev(), of.ino(), of.len(), of.mtime(), of.mtime_nsec());
-        marks(&self.metadata) == marks(now)
+    pub fn matches(&self, now: &Stat) -> bool {
+        let then = &self.metadata;
+        (then.dev(), then.ino(), then.len()) == (now.st_dev, now.st_ino, now.st_size as u64)
+            && (then.mtime(), then.mtime_nsec()) == (now.st_mtime, now.st_mtime_nsec as i64)
     }
 
-    /// The mode for `copy`. It does not run as an owner or a group that the original did not.
-    pub fn mode_for(&self, copy: &Metadata) -> u32 {
-        let mut mode = self.metadata.mode() & 0o7777;
-        if copy.is_file() && copy.uid() != self.metadata.uid() {
-            mode &= !libc::S_ISUID;
+    /// Copies the mode. A program's copy never runs as an owner or a group that it did not.
+    pub fn give_mode_to(&self, copy: impl AsFd) -> io::Result<()> {
+        let mut mode = Mode::from_raw_mode(self.metadata.mode());
+        if self.metadata.is_file() && mode.intersects(Mode::SUID | Mode::SGID) {
+            let owners = fstat(&copy)?;
+            if owners.st_uid != self.metadata.uid() {
+                mode -= Mode::SUID;
+            }
+            if owners.st_gid != self.metadata.gid() {
+                mode -= Mode::SGID;
+            }
         }
-        if copy.is_file() && copy.gid() != self.metadata.gid() {
-            mode &= !libc::S_ISGID;
-        }
-        mode
+        Ok(fchmod(copy, mode)?)
     }
 }
 
@@ -116,7 +123,7 @@ impl Survey {
     }
 }
 
-fn list(folder: &Entry, path: &Path, most: usize) -> std::io::Result<Vec<Entry>> {
+fn list(folder: &Entry, path: &Path, most: usize) -> io::Result<Vec<Entry>> {
     let entries = fs::read_dir(path)?.take(most).map(|found| {
         let found = found?;
         Ok(Entry {

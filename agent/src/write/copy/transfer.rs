@@ -1,26 +1,20 @@
 //! Joins a read stream to a write stream. Blocks are written from the memory that they were read into.
 
-use std::fs::{self, Metadata, Permissions};
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use ringtune_model::text;
-use rustix::fs::{SeekFrom, seek};
+use rustix::fs::{SeekFrom, fstat, seek};
 use rustix::io::Errno;
 use uring_engine::write::{WriteFile, WriteStream};
 use uring_engine::{Control, Engine, Error, File, FileOptions, StreamOptions};
 
 use super::Args;
-use super::survey::{Entry, Survey};
+use super::survey::Entry;
 use crate::write::read_back::cannot_read;
 use crate::write::session::Stop;
-
-/// Files are opened, streamed and synced this many at a time.
-const BATCH_FILES: usize = 256;
 
 pub struct Transfer<'a> {
     args: &'a Args,
@@ -62,23 +56,24 @@ impl<'a> Transfer<'a> {
         })
     }
 
-    /// Copies every file to its place under `root`, with its mode, and syncs it.
-    pub fn run(&mut self, survey: &Survey, root: &Path, stop: &Stop) -> Result<()> {
-        for batch in survey.files.chunks(BATCH_FILES) {
-            let open = |entry| self.open(entry, &survey.root, root);
-            let pairs = batch.iter().map(open).collect::<Result<Vec<_>>>()?;
-            self.stream(&pairs, stop)?;
-            // Writing would clear a set-id bit, so the mode comes after it.
-            self.writer.flush()?;
-            for (entry, Pair { source, copy, .. }) in batch.iter().zip(&pairs) {
-                require_unchanged(entry, source)?;
-                set_mode(entry, copy).with_context(|| {
-                    format!("cannot set the mode of {}", text::path(copy.path()))
-                })?;
-            }
-            self.writer.checkpoint()?;
+    /// Copies a batch of files to their places under `to`, with their modes, and syncs them.
+    /// If it is halted, it leaves them unfinished.
+    pub fn run(&mut self, batch: &[Entry], from: &Path, to: &Path, halt: &Stop) -> Result<()> {
+        let open = |entry| self.open(entry, from, to);
+        let pairs = batch.iter().map(open).collect::<Result<Vec<_>>>()?;
+        self.stream(&pairs, halt)?;
+        if halt.is_requested() {
+            return Ok(());
         }
-        Ok(())
+        // Writing would clear a set-id bit, so the mode comes after it.
+        self.writer.flush()?;
+        for (entry, Pair { source, copy, .. }) in batch.iter().zip(&pairs) {
+            require_unchanged(entry, source)?;
+            entry
+                .give_mode_to(copy)
+                .with_context(|| format!("cannot set the mode of {}", text::path(copy.path())))?;
+        }
+        Ok(self.writer.checkpoint()?)
     }
 
     fn open(&mut self, entry: &Entry, from: &Path, to: &Path) -> Result<Pair> {
@@ -115,7 +110,7 @@ impl<'a> Transfer<'a> {
         }
     }
 
-    fn stream(&mut self, pairs: &[Pair], stop: &Stop) -> Result<()> {
+    fn stream(&mut self, pairs: &[Pair], halt: &Stop) -> Result<()> {
         let places = pairs.iter().flat_map(|pair| {
             pair.data
                 .iter()
@@ -129,31 +124,21 @@ impl<'a> Transfer<'a> {
         let reads = self
             .engine
             .stream(blocks, StreamOptions::new().bulk(true).full(true));
-        for ((pair, number), block) in places.zip(reads) {
-            ensure!(!stop.is_requested(), "stopped");
+        for ((pair, number), block) in places.zip(reads).take_while(|_| !halt.is_requested()) {
             self.writer.forward(&pair.copy, number, block?)?;
         }
         Ok(())
     }
 }
 
-fn metadata(file: impl AsFd) -> io::Result<Metadata> {
-    fs::File::from(file.as_fd().try_clone_to_owned()?).metadata()
-}
-
 fn require_unchanged(entry: &Entry, source: &File) -> Result<()> {
-    let now = metadata(source).with_context(|| cannot_read(source.path()))?;
+    let now = fstat(source).with_context(|| cannot_read(source.path()))?;
     ensure!(
-        entry.matches(&now) && source.size() == now.len(),
+        entry.matches(&now) && source.size() == entry.metadata.len(),
         "{} changed during the copy; stop what writes to it, and try again",
         text::path(source.path())
     );
     Ok(())
-}
-
-fn set_mode(entry: &Entry, copy: &WriteFile) -> io::Result<()> {
-    let copy = fs::File::from(copy.as_fd().try_clone_to_owned()?);
-    copy.set_permissions(Permissions::from_mode(entry.mode_for(&copy.metadata()?)))
 }
 
 /// The runs of blocks that hold any data. A filesystem that knows no holes gives one.

@@ -8,9 +8,7 @@ mod report;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ringtune_model::stream::Counters;
@@ -23,7 +21,6 @@ use super::session::{self, Stop};
 use crate::live;
 use crate::pilot::{Pilot, PolicyArgs};
 use crate::read::whole;
-use job::Done;
 use plan::{Plan, Workload};
 use report::Report;
 
@@ -114,7 +111,9 @@ impl Args {
         let title = format!("write {}: {}", text::path(&self.dir), plan.workload);
         let progress = |written: &Counters, elapsed| plan.progress(written.blocks, elapsed);
         let work = |control: &Control, stop: &Stop| {
-            let jobs = run_jobs(&plan, control, stop)?;
+            let jobs = session::jobs(plan.jobs, plan.duration, stop, |number, halt| {
+                job::run(&plan, number, control, halt)
+            })?;
             let bytes = control.counters(Direction::Write).bytes;
             Ok((jobs, bytes, stop.is_requested()))
         };
@@ -147,40 +146,5 @@ fn scratch_folder(dir: &Path) -> Result<TempDir> {
             "cannot write in {}; give a folder that you may write in",
             text::path(dir)
         )
-    })
-}
-
-/// Runs every job to its end, or until the time is up, one fails or `stop` is requested.
-fn run_jobs(plan: &Plan, control: &Control, stop: &Stop) -> Result<Vec<Done>> {
-    /// How often to look whether it is time to halt.
-    const LOOK: Duration = Duration::from_millis(50);
-    let (halt, (running, all_ended)) = (&Stop::default(), mpsc::channel::<()>());
-    thread::scope(|scope| {
-        let start = Instant::now();
-        let spawn = |number| {
-            let running = running.clone();
-            let job = move || {
-                let _running = running;
-                job::run(plan, number, control, halt).inspect_err(|_| halt.request())
-            };
-            let thread = thread::Builder::new().name(format!("job-{number}"));
-            thread
-                .spawn_scoped(scope, job)
-                .inspect_err(|_| halt.request())
-        };
-        let jobs: Result<Vec<_>, _> = (0..plan.jobs).map(spawn).collect();
-        drop(running);
-        let jobs = jobs.context("cannot start a thread; lower --jobs")?;
-        let left = || {
-            plan.duration
-                .unwrap_or(Duration::MAX)
-                .saturating_sub(start.elapsed())
-        };
-        while !stop.is_requested()
-            && !left().is_zero()
-            && all_ended.recv_timeout(left().min(LOOK)) == Err(RecvTimeoutError::Timeout)
-        {}
-        halt.request();
-        jobs.into_iter().map(session::join).collect()
     })
 }
