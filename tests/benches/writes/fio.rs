@@ -72,7 +72,7 @@ fn theirs(job: &Job, path: &Path) -> Sample {
     let ios = report.write.ios as f64;
     Sample {
         rate: report.write.bytes_per_second,
-        latency_ns: figure("/jobs/0/write/clat_ns/percentile/50.000000"),
+        latency_ns: figure("/jobs/0/write/lat_ns/mean"),
         cpu_ns: busy * figure("/jobs/0/job_runtime") * 1e6 / ios,
         wakeups: figure("/jobs/0/ctx") / ios,
     }

@@ -12,7 +12,7 @@ use ringtune_tests::product::{json, ringtune};
 pub struct Sample {
     /// Work a second, in the race's unit.
     pub rate: f64,
-    /// The median of an I/O, or of a commit.
+    /// The mean of an I/O, or of a commit.
     pub latency_ns: f64,
     /// For each I/O.
     pub cpu_ns: f64,
@@ -74,7 +74,7 @@ pub fn write(dir: &Path, options: &str) -> Sample {
     let needed = |path| figure(path).expect("a figure of every report");
     Sample {
         rate: counted.unwrap_or(needed("/bytes")) / needed("/seconds"),
-        latency_ns: (figure("/wal/latency_ns/p50").or(figure("/stream/latency_ns/p50")))
+        latency_ns: (figure("/wal/latency_ns/mean").or(figure("/stream/latency_ns/mean")))
             .unwrap_or(f64::NAN),
         cpu_ns: needed("/cpu_ns") / ios,
         wakeups: needed("/wakeups") / ios,

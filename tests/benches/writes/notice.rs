@@ -22,6 +22,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mm::{MapFlags, ProtFlags};
 use rustix::thread::{CpuSet, Pid, gettid, sched_getcpu, sched_setaffinity};
 
+const BLOCKING_CALLS: usize = 10;
+const CROWD_LOOKS: Duration = Duration::from_millis(10);
+
 /// A way to notice.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Candidate {
@@ -42,8 +45,9 @@ enum Candidate {
 /// What one trial found.
 struct Trial {
     calls_per_second: f64,
-    /// The median time from the start of a blocking call until the watcher knew.
-    notice: Option<Duration>,
+    /// The time from the start of each blocking call until the watcher knew, if it did: first with
+    /// the cores idle, and then with other threads wanting them all.
+    notices: [Vec<Duration>; 2],
 }
 
 #[derive(Default)]
@@ -51,7 +55,8 @@ struct Shared {
     /// Odd while the owner is in a call.
     turn: AtomicU64,
     blocked_since: Mutex<Option<Instant>>,
-    notices: Mutex<Vec<Duration>>,
+    notices: Mutex<[Vec<Duration>; 2]>,
+    busy: AtomicBool,
     over: AtomicBool,
 }
 
@@ -67,21 +72,26 @@ pub fn run() -> Result<()> {
     ];
     let dir = scratch();
     let file = File::create(dir.path().join("data"))?;
-    let mut notices = vec![Vec::new(); candidates.len()];
+    let mut notices = vec![[Vec::new(), Vec::new()]; candidates.len()];
     let rounds = interleave(candidates.len(), |rival| {
         let trial =
             trial(candidates[rival].1, &file).expect("not run: the host refuses a candidate");
-        notices[rival].extend(trial.notice.map(|time| time.as_nanos() as f64));
+        for (all, times) in notices[rival].iter_mut().zip(trial.notices) {
+            all.extend(times.iter().map(|time| time.as_nanos() as f64));
+        }
         trial.calls_per_second
     });
     println!(
-        "| Candidate | Rate of calls that do not block | Notices a block after |\n|---|---|---|"
+        "| Candidate | Rate of calls that do not block | Notices a block after | With every core busy |\n|---|---|---|---|"
     );
     for (rival, (name, _)) in candidates.iter().enumerate() {
         let rate = rounds.ratio(rival, 0);
-        let notice =
-            Ratio::of(notices[rival].clone()).map_or("never".into(), |all| units::time(all.median));
-        println!("| {name} | {rate} | {notice} |");
+        let [idle, busy] = notices[rival].clone().map(|times| {
+            let share = 100 * times.len() / (BLOCKING_CALLS * rate.pairs);
+            let shown = |all: Ratio| format!("{}, in {share}%", units::time(all.median));
+            Ratio::of(times).map_or("never".into(), shown)
+        });
+        println!("| {name} | {rate} | {idle} | {busy} |");
     }
     Ok(())
 }
@@ -102,7 +112,11 @@ fn trial(candidate: Candidate, file: &File) -> Result<Trial> {
             call(&|| file.write_all_at(&[1; 1024], number % 1024 * 1024))?;
         }
         let rate = calls as f64 / start.elapsed().as_secs_f64();
-        for _ in 0..15 {
+        for number in 0..2 * BLOCKING_CALLS {
+            if number == BLOCKING_CALLS {
+                shared.busy.store(true, SeqCst);
+                thread::sleep(2 * CROWD_LOOKS);
+            }
             *shared.blocked_since.lock().unwrap() = Some(Instant::now());
             call(&|| {
                 thread::sleep(Duration::from_millis(3));
@@ -112,6 +126,9 @@ fn trial(candidate: Candidate, file: &File) -> Result<Trial> {
         Ok(rate)
     };
     let calls_per_second = thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism()?.get() {
+            scope.spawn(|| crowd(shared));
+        }
         let owner = scope.spawn(move || {
             if candidate == Candidate::IdleShadow {
                 let mut here = CpuSet::new();
@@ -127,14 +144,24 @@ fn trial(candidate: Candidate, file: &File) -> Result<Trial> {
             watcher.join().expect("the watcher does not panic")?;
             rate
         });
-        owner.join().expect("the owner does not panic")
+        let rate = owner.join();
+        shared.over.store(true, SeqCst);
+        rate.expect("the owner does not panic")
     })?;
-    let mut notices = shared.notices.lock().unwrap();
-    notices.sort();
+    let notices = shared.notices.lock().unwrap().clone();
     Ok(Trial {
         calls_per_second,
-        notice: notices.get(notices.len() / 2).copied(),
+        notices,
     })
+}
+
+/// Takes a core while the trial wants it busy.
+fn crowd(shared: &Shared) {
+    while !shared.over.load(SeqCst) {
+        if !shared.busy.load(SeqCst) {
+            thread::sleep(CROWD_LOOKS);
+        }
+    }
 }
 
 fn watch(candidate: Candidate, shared: &Shared, owner: Pid, ready: mpsc::Sender<()>) -> Result<()> {
@@ -170,7 +197,8 @@ fn watch(candidate: Candidate, shared: &Shared, owner: Pid, ready: mpsc::Sender<
             && (turn == before || !goes_by_time)
             && let Some(since) = shared.blocked_since.lock().unwrap().take()
         {
-            shared.notices.lock().unwrap().push(since.elapsed());
+            shared.notices.lock().unwrap()[usize::from(shared.busy.load(SeqCst))]
+                .push(since.elapsed());
         }
     }
     Ok(())

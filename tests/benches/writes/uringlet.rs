@@ -132,10 +132,7 @@ fn sample(
     let ios = stats.counters.ios as f64;
     Ok(Sample {
         rate: ios / seconds?,
-        latency_ns: stats
-            .latency_ns
-            .quantile(0.5)
-            .map_or(f64::NAN, |ns| ns as f64),
+        latency_ns: stats.latency_ns.mean().unwrap_or(f64::NAN),
         cpu_ns: cpu_ns / ios,
         wakeups: wakeups / ios,
     })
