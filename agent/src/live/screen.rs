@@ -11,7 +11,7 @@ use super::Event;
 /// Whether there is a terminal to draw on and to read. A job in the background has none: it would
 /// be stopped for trying.
 pub fn available() -> bool {
-    let in_front = rustix::termios::tcgetpgrp(io::stdin()) == Ok(rustix::process::getpgrp());
+    let in_front = io::stdin().is_terminal() && crate::observe::in_foreground();
     in_front && io::stdout().is_terminal() && env::var_os("TERM").is_none_or(|name| name != "dumb")
 }
 
