@@ -1,6 +1,8 @@
 //! The one picture of a running command that feeds the dashboard, plain lines, metrics and
 //! recordings, and the commands that the dashboard sends back.
 
+use std::collections::{HashMap, HashSet};
+
 use serde::{Deserialize, Serialize};
 
 use crate::finding::Finding;
@@ -135,8 +137,8 @@ pub enum Command {
 /// Picks out of each frame what the frame before it did not have.
 #[derive(Debug, Default)]
 pub struct Follower {
-    change_counts: Vec<(String, Direction, u64)>,
-    finding_ids: Vec<String>,
+    change_counts: HashMap<(String, Direction), u64>,
+    finding_ids: HashSet<String>,
 }
 
 impl Follower {
@@ -149,14 +151,11 @@ impl Follower {
                 continue;
             };
             let count = subject.change_count();
-            let known = self.change_counts.iter().find(|(name, direction, _)| {
-                (name, *direction) == (&subject.name, subject.direction)
-            });
+            let known = self
+                .change_counts
+                .get(&(subject.name.clone(), subject.direction));
             // A count that has fallen belongs to a tuner that has started again.
-            let seen = known
-                .map(|known| known.2)
-                .filter(|&seen| seen <= count)
-                .unwrap_or(0);
+            let seen = known.copied().filter(|&seen| seen <= count).unwrap_or(0);
             let numbered = (count - tuner.changes.len() as u64..count).zip(&tuner.changes);
             fresh.extend(
                 numbered
@@ -166,8 +165,7 @@ impl Follower {
         }
         let count = |subject: &Subject| {
             (
-                subject.name.clone(),
-                subject.direction,
+                (subject.name.clone(), subject.direction),
                 subject.change_count(),
             )
         };

@@ -41,10 +41,14 @@ pub fn percent(share: f64) -> String {
 pub fn panel(area: Rect, buffer: &mut Buffer, title: &str, note: &str) -> Rect {
     let title = Line::styled(format!(" {title} "), STRONG.not_dim());
     let room = usize::from(area.width).saturating_sub(title.width() + 4);
-    let mut note = note;
-    while Span::raw(note).width() > room {
-        note = note.rsplit_once(" · ").map_or("", |(kept, _)| kept);
-    }
+    let ends = note
+        .match_indices(" · ")
+        .map(|(end, _)| end)
+        .chain([note.len()]);
+    let fitting = ends
+        .map(|end| &note[..end])
+        .take_while(|start| Span::raw(*start).width() <= room);
+    let note = fitting.last().unwrap_or_default();
     let mut block = Block::bordered()
         .border_type(BorderType::Rounded)
         .border_style(FAINT)

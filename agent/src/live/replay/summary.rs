@@ -1,5 +1,7 @@
 //! A recording read straight through: a line for each frame, and what they add up to.
 
+use std::collections::HashSet;
+
 use ringtune_model::finding::Finding;
 use ringtune_model::frame::{Follower, Frame};
 use ringtune_model::{Change, text, units};
@@ -27,6 +29,8 @@ pub struct Summary {
     changes: Vec<DatedChange>,
     /// The first of each kind.
     findings: Vec<Finding>,
+    #[serde(skip)]
+    finding_ids: HashSet<String>,
     flaws: Vec<String>,
 }
 
@@ -94,9 +98,7 @@ impl Summary {
             }
         }
         for finding in follower.findings(frame) {
-            if self.findings.len() < MOST_LISTED
-                && self.findings.iter().all(|known| known.id != finding.id)
-            {
+            if self.findings.len() < MOST_LISTED && self.finding_ids.insert(finding.id.clone()) {
                 self.findings.push(finding.clone());
             }
         }
