@@ -45,7 +45,12 @@ impl Terminal {
         };
         TAKEN.store(true, Ordering::SeqCst);
         modes::enable_raw_mode()?;
-        execute!(io::stdout(), EnterAlternateScreen, Clear(ClearType::All))?;
+        execute!(
+            io::stdout(),
+            EnterAlternateScreen,
+            cursor::Hide,
+            Clear(ClearType::All)
+        )?;
         let closed = Arc::clone(&terminal.closed);
         thread::Builder::new()
             .name("keys".into())

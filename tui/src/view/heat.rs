@@ -239,7 +239,7 @@ fn legend(subject: Option<&Subject>, width: u16) -> Vec<Line<'static>> {
         return vec![paths];
     };
     let keys = [Key::AsyncBlocks, Key::AsyncDepth, Key::AsyncShare]
-        .map(|key| format!("{key} {}", policy.get(key)))
+        .map(|key| format!("{key}={}", policy.get(key)))
         .join(", ");
     let rule = match policy.async_blocks.or(policy.async_depth) {
         Some(_) => "Buffered I/O above or right of the line may go to a worker",

@@ -125,7 +125,7 @@ pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
         return;
     };
     match browser.chosen.filter(|_| browser.opened) {
-        Some(pid) => rings(frame, kernel, pid, cursor, area, buffer),
+        Some(pid) => rings(frame, kernel, history, pid, cursor, area, buffer),
         None => processes(frame, kernel, history, browser, cursor, area, buffer),
     }
 }
@@ -250,6 +250,7 @@ fn arrange(processes: &mut Vec<Process>, frame: &Frame, browser: &Browser) {
 fn rings(
     frame: &Frame,
     kernel: &Snapshot,
+    history: &History,
     pid: u32,
     cursor: &mut usize,
     area: Rect,
@@ -270,6 +271,8 @@ fn rings(
         Length(6),
         Length(area.height / 3),
     ]));
+    let [list, chart] = table_and_chart(list, rings.len());
+    trail(history, history.processes.get(&pid), chart, buffer);
     let inside = widget::panel(
         list,
         buffer,
