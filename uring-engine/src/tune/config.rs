@@ -19,7 +19,8 @@ pub struct Config {
     pub movable: KeySet,
     /// Whether to run trials. Without them, the tuner only applies what it remembers.
     pub explore: bool,
-    /// Whether a predicted policy may be adopted before its trial.
+    /// Whether a predicted policy may be adopted before its trial. If so, the policy with fewer
+    /// threads wins a tie; if not, `start` does.
     pub predict: bool,
     /// The shortest slice over which a score means something.
     pub slice: Duration,

@@ -26,6 +26,7 @@ pub(super) enum Move {
     HandOverLarge,
     WaitInWorkers,
     FillDevice,
+    Return,
     Retreat,
     Deeper,
     Shallower,

@@ -241,7 +241,17 @@ impl Study {
                 && !self.tried.contains(&proposal.idea)
                 && !self.losers.contains(&policy)
         };
-        let next = retreats.into_iter().chain(proposals).find(is_new);
+        let home = Proposal {
+            idea: Move::Return,
+            policy: config.start,
+            reason: "the policy that tuning started from may be as good by now".into(),
+        };
+        let home = (!config.predict && self.round > 0).then_some(home);
+        let next = retreats
+            .into_iter()
+            .chain(home)
+            .chain(proposals)
+            .find(is_new);
         let Some(Proposal {
             idea,
             policy,
@@ -252,7 +262,12 @@ impl Study {
             return None;
         };
         let challenger = config.allow(&policy);
-        let margin = match threads(&challenger) - threads(&incumbent) {
+        // Where nothing may be adopted on a guess, the start wins every tie.
+        let costlier = match config.predict {
+            true => threads(&challenger) - threads(&incumbent),
+            false => i32::from(incumbent == config.start) - i32::from(challenger == config.start),
+        };
+        let margin = match costlier {
             ..0 => -THREAD_MARGIN,
             more => {
                 MARGINS[(self.round as usize).min(MARGINS.len() - 1)]
@@ -352,7 +367,7 @@ impl Study {
         let result = match (bounded, gain.median >= 1.01) {
             (true, _) => format!("it came {gain} nearer to the bound"),
             (false, true) => format!("it ran {gain} as fast"),
-            (false, false) => format!("it needs fewer threads, and ran {gain} as fast"),
+            (false, false) => format!("it is the safer of the two, and ran {gain} as fast"),
         };
         self.install(
             rival.policy,

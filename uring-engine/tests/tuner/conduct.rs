@@ -146,12 +146,17 @@ fn a_prediction_that_cannot_be_tried_is_given_up_within_10_s() {
 }
 
 #[test]
-fn on_a_tie_workers_are_let_go() {
+fn on_a_tie_workers_are_let_go_unless_the_start_must_be_beaten() {
     let mut config = Config::default();
-    (config.start, config.predict) = (Policy::ASYNC, false);
-    let mut world = World::new(config, 0);
+    config.start = Policy::ASYNC;
+    let mut world = World::new(config.clone(), 0);
     world.run(120.0, flat);
     assert!(!world.incumbent().hands_over());
+
+    config.predict = false;
+    let mut world = World::new(config, 0);
+    world.run(120.0, flat);
+    assert_eq!(world.incumbent(), Policy::ASYNC);
 }
 
 #[test]
