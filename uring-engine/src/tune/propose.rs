@@ -41,6 +41,15 @@ pub(super) enum Move {
 }
 
 impl Move {
+    /// Whether it gives other threads more to do.
+    pub(super) fn needs_cores(self) -> bool {
+        use Move::{HandOver, HandOverLarge, MoreShare, MoreWorkers, Split, WaitInWorkers};
+        matches!(
+            self,
+            HandOver | HandOverLarge | MoreShare | MoreWorkers | Split | WaitInWorkers
+        )
+    }
+
     /// Whether it may be worth another try from a new incumbent.
     pub(super) fn is_step(self) -> bool {
         self as u8 >= Self::Retreat as u8

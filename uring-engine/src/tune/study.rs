@@ -247,6 +247,11 @@ impl Study {
             reason: "the policy that tuning started from may be as good by now".into(),
         };
         let home = (!config.predict && self.round > 0).then_some(home);
+        // The score cannot see the neighbours whose cores more workers would take.
+        let is_greedy = |proposal: &Proposal| {
+            !config.predict && !self.regime.spare_core && proposal.idea.needs_cores()
+        };
+        proposals.retain(|proposal| !is_greedy(proposal));
         let next = retreats
             .into_iter()
             .chain(home)
