@@ -35,7 +35,7 @@ pub const ALL: &[Load] = &[
         name: "bitmap-slow",
         figures: &[("cold bitmap heap scan, 1 ms disk", 1.7)],
         settings: "",
-        also: &[],
+        also: &["--policy inline"],
         measure: |cluster, length| {
             Ok(vec![
                 Scan {
