@@ -289,7 +289,7 @@ fn has_passed(moment: Option<Instant>) -> bool {
 
 /// Every job opens every file, and a database has more files than the usual soft limit allows.
 /// If the limit stays, opening a file says so.
-fn allow_more_files() {
+pub fn allow_more_files() {
     let mut limit = getrlimit(Resource::Nofile);
     limit.current = limit.maximum;
     let _ = setrlimit(Resource::Nofile, limit);
