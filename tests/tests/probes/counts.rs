@@ -131,7 +131,7 @@ fn a_registered_file_is_seen_to_be_direct() {
 #[test]
 fn a_polled_submission_queue_belongs_to_its_process() {
     let file = Data::new().open();
-    let seen = observe(|| _ = Ring::new(64, SQPOLL).run(200, 64, |number| block(&file, number)));
+    let seen = observe(|| _ = Ring::new(256, SQPOLL).run(200, 64, |number| block(&file, number)));
     assert_settled(&seen, 200, blocks(200));
     assert_eq!(seen.rings[0].pid, std::process::id());
     assert_eq!(seen.rings[0].setup, ["sqpoll"]);

@@ -20,9 +20,11 @@ DM_DISABLE_UDEV=1 dmsetup create upper --table '0 16384 linear /dev/nullb1 0'
 ringtune trace --plain --slow 1h --json=fentry.json -- \
     ringtune trace --plain --slow 1h --json=tracepoints.json --without io_wq_submit_work -- \
     fio --output-format=json --output=fio.json --ioengine=io_uring --force_async=1 --stonewall \
-        --rw=randread --bs=8k --number_ios=400 --filename=/var/tmp/data \
-        --name=cached --invalidate=0 --name=cold --name=direct --direct=1 \
-        --name=stacked --direct=1 --filename=/dev/dm-0 >/dev/null
+        --rw=randread --bs=8k --number_ios=400 \
+        --name=cached --filename=/var/tmp/data --invalidate=0 \
+        --name=cold --filename=/var/tmp/data \
+        --name=direct --filename=/var/tmp/data --direct=1 \
+        --name=stacked --filename=/dev/dm-0 --direct=1 >/dev/null
 ";
 
 #[test]
