@@ -125,7 +125,7 @@ impl Probes {
     }
 
     /// With [`Options::slow`], the slow requests that have ended since the last call. The kernel
-    /// keeps about 2,400 between calls, and counts any more as lost.
+    /// keeps about 2,100 between calls, and counts any more as lost.
     pub fn take_slow(&self) -> Vec<Outlier> {
         let take =
             |outliers| lock::<Outliers>(outliers).take_ended(&lock(&self.rings), OUTLIERS_AT_ONCE);
