@@ -21,6 +21,7 @@ mod workload;
 
 use std::process::ExitCode;
 
+pub use conductor::allow_more_files;
 #[cfg(test)]
 pub use workload::list::read as read_block_list;
 pub use {load::whole, workload::Shuffle};

@@ -21,7 +21,7 @@ use super::cost::Cost;
 use super::read_back::{self, Verify, cannot_read};
 use super::session::{self, Stop, throughput};
 use crate::pilot::{self, Outcome, Pilot, PolicyArgs};
-use crate::read::whole;
+use crate::read::{allow_more_files, whole};
 use crate::{live, usage};
 use staging::Staging;
 use survey::Survey;
@@ -106,6 +106,7 @@ impl Args {
             usage::error("a copy needs a --pool of at least 4 blocks")
         );
         let mut live = self.output.open()?;
+        allow_more_files();
         let survey = Survey::of(&self.source, &|| live.interrupted())?;
         let staging = Staging::new(&survey, &self.destination)?;
 

@@ -20,7 +20,7 @@ use super::read_back::Verify;
 use super::session::{self, Stop};
 use crate::live;
 use crate::pilot::{Pilot, PolicyArgs};
-use crate::read::whole;
+use crate::read::{allow_more_files, whole};
 use plan::{Plan, Workload};
 use report::Report;
 
@@ -98,6 +98,7 @@ impl Args {
         policy.block_size = self.block_size;
         let mut plan = Plan::new(&self)?;
         let mut live = self.output.open()?;
+        allow_more_files();
         // Refuse what the host cannot do before making any file.
         let trial = plan.stream(&Control::default()).build()?;
         let (method, notes) = (trial.method(), trial.notes());
