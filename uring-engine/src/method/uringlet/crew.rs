@@ -191,7 +191,8 @@ impl Crew {
             }
             match self.one_core {
                 true => thread::yield_now(),
-                false => hint::spin_loop(),
+                // Looking less often leaves the other thread its cache lines, and its half of a core.
+                false => (0..16).for_each(|_| hint::spin_loop()),
             }
         }
     }
