@@ -52,7 +52,7 @@ pub fn run() -> Result<()> {
                 .run()
                 .map(|_| theirs(&scatter, &path))
                 .expect("fio runs"),
-            _ => ours("--workload checkpoint-random --size 256MiB --set combine=1"),
+            _ => ours("--workload checkpoint-random --size 256MiB --pool 1MiB --set combine=1"),
         },
     );
     Ok(())

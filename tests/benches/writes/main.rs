@@ -26,11 +26,11 @@ const BENCHMARKS: [(&str, Benchmark); 6] = [
 
 const SLOW: Duration = Duration::from_millis(1);
 
+/// The disk is held in memory, whose first use is slow, so it is filled once beforehand.
 fn slow_disk() -> Result<SlowDisk> {
-    SlowDisk::builder()
-        .filesystem(Filesystem::Ext4)
-        .delay(SLOW)
-        .start()
+    let disk = SlowDisk::builder().filesystem(Filesystem::Ext4).start()?;
+    measure::write(disk.dir(), "--workload bulk --size 950MiB --policy inline");
+    disk.set_delay(SLOW).map(|()| disk)
 }
 
 fn main() -> Result<()> {
