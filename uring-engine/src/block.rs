@@ -78,7 +78,7 @@ impl Clone for Block {
 }
 
 impl Drop for Block {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.engine.core().pins.unpin(self.slot);
     }

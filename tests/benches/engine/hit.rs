@@ -10,6 +10,8 @@ use uring_engine::{Control, Direction, Engine, Policy, Ramp, StreamOptions};
 
 /// Enough to fill three quarters of the default pool.
 const FILE_BYTES: u64 = 96 << 20;
+/// A stride that visits every block, and is too long for the processor to fetch ahead.
+const SCATTER: u64 = 7591;
 const HITS: usize = 4_000_000;
 
 pub fn run() -> Result<()> {
@@ -22,19 +24,21 @@ pub fn run() -> Result<()> {
     for block in engine.stream(file.all_blocks(), StreamOptions::new()) {
         block?;
     }
-    let sequential = Vec::from_iter(file.all_blocks());
-    let mut random = sequential.clone();
-    fastrand::Rng::with_seed(1).shuffle(&mut random);
     let before = control.counters(Direction::Read);
 
     println!("\n| Order | Ramp | ns per hit | Under 30 ns |\n|---|---|---|---|");
-    for (name, order) in [("sequential", &sequential), ("random", &random)] {
+    for (name, stride) in [("sequential", 1), ("scattered", SCATTER)] {
         for &ramp in Ramp::ALL {
             let mut policy = Policy::PG19;
             policy.ramp = ramp;
             control.set_policy(Direction::Read, policy);
             let rounds = (0..pairs::rounds()).map(|_| {
-                let blocks = order.iter().copied().cycle().take(HITS);
+                let (count, mut number) = (file.blocks(), 0);
+                let blocks = (0..HITS).map(|_| {
+                    number += stride;
+                    number -= count * u64::from(number >= count);
+                    file.block(number)
+                });
                 let start = Instant::now();
                 for block in engine.stream(blocks, StreamOptions::new()) {
                     black_box(block.expect("a block of the pool").as_ptr());

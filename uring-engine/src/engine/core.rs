@@ -19,6 +19,11 @@ use crate::{
 const BATCH_DIVISOR: u32 = 4;
 /// Or once they are this large, when a system call costs little beside them.
 const BATCH_BYTES: usize = 256 << 10;
+/// Reads that will be over at once wait until one is needed, or until they are this large. A copy
+/// empties the processor's caches, so the fewer turns the kernel and the engine take, the better.
+const INSTANT_BATCH_BYTES: usize = 4 << 20;
+/// Reads are expected to be over at once when this many in a row have been.
+const INSTANT_STREAK: u32 = 64;
 
 pub(crate) struct Core {
     pub(crate) pins: Pins,
@@ -35,8 +40,8 @@ pub(crate) struct Core {
     /// How many reads are with the completion pool.
     verifying: usize,
     queued: Queued,
-    /// The latest submission was over at once, as inline reads from the page cache are.
-    instant: bool,
+    /// How many reads in a row were over at once, as inline reads from the page cache are.
+    instant: u32,
     /// Counts reads, to pick the sample.
     turn: u32,
     completions: Vec<Completion>,
@@ -82,7 +87,7 @@ impl Core {
             vacant: Vec::new(),
             verifying: 0,
             queued: Queued::default(),
-            instant: false,
+            instant: 0,
             turn: 0,
             completions: Vec::new(),
         }
@@ -168,7 +173,6 @@ impl Core {
     /// Submits the queued reads if there are enough to be worth a system call.
     ///
     /// The rest of `in_flight` keeps the device busy meanwhile, and any wait submits everything.
-    /// Reads that will be over at once gain nothing by starting before they are needed.
     #[inline]
     pub(crate) fn submit_batch(&mut self, in_flight: u32) {
         let Queued {
@@ -178,8 +182,11 @@ impl Core {
             pooled,
             ..
         } = self.queued;
-        let overlaps = !self.instant || inline < count || pooled;
-        if (overlaps && count * BATCH_DIVISOR >= in_flight) || bytes >= BATCH_BYTES {
+        let due = match self.instant >= INSTANT_STREAK && inline == count && !pooled {
+            true => bytes >= INSTANT_BATCH_BYTES,
+            false => count * BATCH_DIVISOR >= in_flight || bytes >= BATCH_BYTES,
+        };
+        if due {
             // The requests stay queued, so whoever waits for one meets the same error.
             let _ = self.submit();
         }
@@ -190,13 +197,16 @@ impl Core {
         if self.queued.count == 0 {
             return Ok(());
         }
-        let inline = self.queued.inline > 0;
+        let inline = self.queued.inline;
         self.dequeue();
         self.meter.submit(|| self.method.submit())?;
         // An inline read may be over now. Left unreaped, it would look as slow as the consumer, and
         // its verification would not start until the consumer needed it.
         self.reap(false)?;
-        self.instant = inline && self.vacant.len() == self.reads.len();
+        self.instant = match self.vacant.len() == self.reads.len() {
+            true => self.instant.saturating_add(inline),
+            false => 0,
+        };
         Ok(())
     }
 

@@ -4,9 +4,6 @@ use super::Slot;
 use crate::BlockId;
 
 const END: u32 = u32::MAX;
-/// Blocks in one aligned group of this many get neighbouring buckets, so that a sequential scan
-/// touches few cache lines.
-const GROUP: u64 = 64;
 /// How many buckets are used until half as many blocks are in the table. A bulk scan stays below
 /// that, and so its look-ups stay in the processor's cache.
 const FIRST_BUCKETS: usize = 4096;
@@ -45,11 +42,15 @@ impl<T: Copy + Default> Table<T> {
         }
     }
 
+    /// Each stretch of a file that is as long as the table starts at a scattered bucket. So
+    /// neighbours never collide, and a sequential scan touches few cache lines.
     #[inline]
     fn bucket(&self, block: BlockId) -> usize {
-        let key = (block.number / GROUP) ^ block.file.key().rotate_left(12);
-        let mixed = key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        mixed.wrapping_add(block.number % GROUP) as usize & self.mask
+        let stretch = block.number & !(self.mask as u64);
+        let product =
+            u128::from(stretch ^ block.file.key().rotate_left(32)) * 0x9e37_79b9_7f4a_7c15;
+        let start = (product >> 64) as u64 ^ (product as u64) >> 35;
+        start.wrapping_add(block.number) as usize & self.mask
     }
 
     pub(super) fn slots(&self) -> usize {

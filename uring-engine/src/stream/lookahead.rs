@@ -188,7 +188,7 @@ impl Lookahead {
     }
 
     /// The fast path of a stream at rest: pins a block that is ready, or else makes it pending.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hit(&mut self, core: &mut Core, id: BlockId) -> Option<Pinned> {
         if let Some(left) = bytes_left(core, id)
             && let Some(slot) = core.pins.find(id, self.options.access)
@@ -401,18 +401,18 @@ impl Lookahead {
     }
 
     /// Takes the first block of the queue. Only with `wait` is the answer never pending.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop(
         &mut self,
         core: &mut Core,
         wait: bool,
-    ) -> Poll<Option<Result<Pinned, Error>>> {
+    ) -> Poll<Option<Result<Pinned, Box<Error>>>> {
         let Some(&entry) = self.queue.front() else {
             return Poll::Ready(None);
         };
         let plain = entry.kind == Kind::Follows && !self.waited;
         if !plain || core.pins.status(entry.slot) != Status::Ready {
-            let outcome = std::task::ready!(self.reach(core, entry, wait));
+            let outcome = std::task::ready!(self.reach(core, wait));
             if let Err(error) = outcome {
                 self.queue.pop_front();
                 core.meter.errors.add(1);
@@ -426,10 +426,11 @@ impl Lookahead {
         Poll::Ready(Some(Ok((entry.id, entry.slot, bytes))))
     }
 
-    /// Sees an entry's read to its end. After an error the entry has no pin.
-    fn reach(&mut self, core: &mut Core, entry: Entry, wait: bool) -> Poll<Result<(), Error>> {
+    /// Sees the first entry's read to its end. After an error the entry has no pin.
+    fn reach(&mut self, core: &mut Core, wait: bool) -> Poll<Result<(), Box<Error>>> {
+        let entry = self.queue[0];
         if entry.kind == Kind::Refused {
-            return Poll::Ready(self.refusals.pop_front().map_or(Ok(()), Err));
+            return Poll::Ready(self.refusals.pop_front().map(Box::new).map_or(Ok(()), Err));
         }
         let arrived = std::task::ready!(self.arrive(core, entry.slot, wait));
         let late = core.pins.status(entry.slot) == Status::Late;
@@ -447,7 +448,7 @@ impl Lookahead {
         }
         let failure = core.pins.failure(entry.slot);
         core.pins.unpin(entry.slot);
-        Poll::Ready(Err(error_in(core, entry.id, |path, block| match failure {
+        let error = error_in(core, entry.id, |path, block| match failure {
             Some(Failure::Truncated) => Error::Truncated { path, block },
             Some(Failure::Verify(error)) => Error::Verify { path, block, error },
             Some(Failure::Io(errno)) => Error::Read {
@@ -460,7 +461,8 @@ impl Lookahead {
                 block,
                 error: arrived.err().unwrap_or_else(|| io::ErrorKind::Other.into()),
             },
-        })))
+        });
+        Poll::Ready(Err(Box::new(error)))
     }
 
     /// Gets a slot's read over with. An error is the method's, not the read's.

@@ -113,7 +113,7 @@ impl<S: Source> ReadStream<S> {
     /// Like [`Iterator::next`], with the value that the source gave the block.
     ///
     /// `None` means that nothing is ahead, and that the source has ended or is paused.
-    #[inline]
+    #[inline(always)]
     pub fn next_with_value(&mut self) -> Option<Delivery<S::Value>> {
         match self.deliver(true) {
             Poll::Ready(delivery) => delivery,
@@ -175,7 +175,8 @@ impl<S: Source> ReadStream<S> {
         self.lookahead.ahead()
     }
 
-    #[inline]
+    /// Only small values pass between this and the slow paths, so a block is built in registers.
+    #[inline(always)]
     fn deliver(&mut self, wait: bool) -> Poll<Option<Delivery<S::Value>>> {
         self.lookahead.refresh(&mut self.engine.core());
         if self.lookahead.at_rest()
@@ -187,18 +188,26 @@ impl<S: Source> ReadStream<S> {
                 None => self.values.push_back(value),
             }
         }
-        let dry = self.lookahead.pinned() == 0;
-        if dry || self.lookahead.wants_more() {
-            self.look_ahead();
-            if dry {
-                self.lookahead.note_stall(&self.engine.core());
-            }
+        if self.lookahead.pinned() == 0 || self.lookahead.wants_more() {
+            self.top_up();
         }
         let popped = self.lookahead.pop(&mut self.engine.core(), wait);
         popped.map(|popped| {
-            let block = popped?.map(|pinned| self.block(pinned));
+            let block = match popped? {
+                Ok(pinned) => Ok(self.block(pinned)),
+                Err(error) => Err(*error),
+            };
             Some((block, self.values.pop_front()?))
         })
+    }
+
+    #[inline(never)]
+    fn top_up(&mut self) {
+        let dry = self.lookahead.pinned() == 0;
+        self.look_ahead();
+        if dry {
+            self.lookahead.note_stall(&self.engine.core());
+        }
     }
 
     #[inline]
@@ -262,7 +271,7 @@ impl<S: Source> ReadStream<S> {
 impl<S: Source> Iterator for ReadStream<S> {
     type Item = Result<Block, Error>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.next_with_value().map(|(block, _)| block)
     }
