@@ -53,11 +53,17 @@ pub use method::MethodKind;
 pub use pool::{Access, Pool, Slot};
 pub use ringtune_model::{
     Complete, Direction, Histogram, Key, Policy, PolicyError, Profile, Ramp,
+    profile::{Entry, Machine, ProfileError},
     stream::{Counters, Stats},
 };
 pub use stream::{
     Ahead, IndexScan, Next, ReadStream, Source, StreamOptions, Stripe, Yielding, from_fn,
 };
+
+/// Runs the examples of the manual as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/embedding.md")]
+struct Manual;
 
 /// Locks a mutex whose data is whole at every step, so that another thread's panic does not matter.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
