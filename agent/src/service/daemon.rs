@@ -17,7 +17,7 @@ use super::settings::{Settings, Sources};
 use super::status::Mode;
 use super::store::Store;
 use super::view::View;
-use super::{files, lock, metrics, socket};
+use super::{files, heap, lock, metrics, socket};
 use crate::live::{self, Lines, Recorder};
 
 #[derive(clap::Args)]
@@ -48,6 +48,7 @@ impl Args {
             );
             return live::print(&format!("LD_PRELOAD={library}\nRINGTUNE_POLICY={policy}"));
         }
+        heap::share();
         let signals = catch_signals().context("cannot catch signals")?;
         // Each client takes a descriptor or two. With too few, clients wait their turn.
         let most = getrlimit(Resource::Nofile).maximum;
@@ -80,9 +81,10 @@ impl Args {
             metrics: None,
         };
         daemon.serve_metrics(metrics)?;
-        daemon.open_recording();
         socket::serve(listener, Arc::clone(&daemon.agent))
             .context("cannot start a thread; raise the limit on processes")?;
+        // Finding the end of a long recording takes a while, and `off` must not wait for it.
+        daemon.open_recording();
         let (socket, mode) = (text::path(&daemon.settings.socket), daemon.agent.mode());
         daemon.agent.notice(format!(
             "started, and listening at {socket}; {}",
@@ -140,6 +142,7 @@ impl Daemon {
             if saved.elapsed() >= self.settings.save_interval {
                 saved = Instant::now();
                 self.agent.save();
+                heap::trim();
                 if self.recorder.is_none() {
                     self.open_recording();
                 }

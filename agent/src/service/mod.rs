@@ -5,6 +5,7 @@ mod client;
 mod daemon;
 mod embedders;
 mod files;
+mod heap;
 mod metrics;
 mod process;
 mod settings;

@@ -1,15 +1,18 @@
 //! What the agent costs while nothing uses io_uring, and what a dashboard adds.
 
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use ringtune_model::Ratio;
-use ringtune_tests::service::{Agent, Usage, cpu_ns};
+use ringtune_tests::postgres::Requests;
+use ringtune_tests::service::{Agent, Usage, cpu_ns, wait_until};
 use ringtune_tests::tmux::Tmux;
 use ringtune_tests::{pairs, product};
 
 const WINDOW: Duration = Duration::from_secs(2);
+const ENDED_PROCESSES: u32 = 500;
 const MEGABYTE: f64 = 1e6;
 
 /// One window. Times are in percent of a core.
@@ -22,6 +25,9 @@ struct Cost {
 fn main() {
     let _counting = count_probe_time();
     let agent = Agent::running("metrics = 0");
+    show_memory("memory at the start", &agent);
+    age(&agent);
+    let submitted_before = submitted(&agent);
     let (mut alone, mut added) = (Vec::new(), Vec::new());
     let rounds = pairs::interleave(2, |rival| {
         if rival == 0 {
@@ -45,12 +51,10 @@ fn main() {
         added.push(Usage::of(top.pid().cast_unsigned()).resident_bytes as f64 / MEGABYTE);
         cost.processes + cost.probes
     });
-    let quiet = ["read", "write", "upkeep", "other"].map(|kind| {
-        agent.metric(&format!(
-            "ringtune_uring_submitted_total{{kind=\"{kind}\"}}"
-        ))
-    });
-    product::require(quiet == [Some(0.0); 4], "something used io_uring meanwhile");
+    product::require(
+        submitted(&agent) == submitted_before,
+        "something used io_uring meanwhile",
+    );
 
     let of = |figure: fn(&Cost) -> f64| Ratio::of(alone.iter().map(figure)).expect("a round");
     show(
@@ -72,14 +76,42 @@ fn main() {
         "top's resident memory, MB",
         Ratio::of(added).expect("a round"),
     );
+    show_memory("memory at the end (at most 30 MB)", &agent);
+}
+
+/// An agent that has run for a while keeps rows for ended processes, and each frame pays for them.
+fn age(agent: &Agent) {
+    let requests = Requests::build(&[]);
+    let [program, arguments @ ..] = requests.arguments("batch", 2);
+    for _ in 0..ENDED_PROCESSES {
+        product::succeed(Command::new(&program).args(&arguments));
+    }
+    wait_until("they are all seen to have ended", || {
+        agent.ask("status")["host"]["rings"] == 0
+    });
+    sleep(WINDOW);
+}
+
+fn submitted(agent: &Agent) -> Vec<String> {
+    let counts = |line: &&str| line.starts_with("ringtune_uring_submitted_total");
+    let lines: Vec<_> = agent
+        .metrics()
+        .lines()
+        .filter(counts)
+        .map(Into::into)
+        .collect();
+    product::require(!lines.is_empty(), "the agent has no probes");
+    lines
+}
+
+fn show_memory(label: &str, agent: &Agent) {
     let usage = Usage::of(agent.pid());
     let [resident, kernel, peak] = [usage.resident_bytes, usage.kernel_bytes, usage.peak_bytes]
         .map(|bytes| bytes as f64 / MEGABYTE);
     println!(
-        "memory, MB (at most 30): {:.1} = {resident:.1} resident + {kernel:.1} in the kernel",
+        "{label}: {:.1} MB = {resident:.1} resident + {kernel:.1} of maps and programs; most ever resident {peak:.1}",
         resident + kernel
     );
-    println!("most resident, while the probes loaded: {peak:.1} MB");
 }
 
 fn measure(agent: &Agent, others: &[u32]) -> Cost {

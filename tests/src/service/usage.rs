@@ -9,16 +9,15 @@ use serde_json::Value;
 use crate::product;
 
 const HASH_MAP: u64 = 1;
-const MAPPED_FLAG: &str = "0x400";
 
 /// One look at a process.
 #[derive(Clone, Debug)]
 pub struct Usage {
-    /// Its resident memory, which includes the BPF maps that it has mapped.
+    /// Its resident memory, less the pages of its BPF maps.
     pub resident_bytes: u64,
     /// The most that has been resident.
     pub peak_bytes: u64,
-    /// The kernel's memory for its other BPF maps, and for its programs.
+    /// The kernel's memory for its BPF maps and programs.
     pub kernel_bytes: u64,
     /// Its open descriptors.
     pub descriptors: u64,
@@ -56,12 +55,12 @@ impl Usage {
                 .filter_map(|facts| field(facts, label))
                 .sum::<u64>()
         };
-        let unmapped = maps.values().filter(|facts| !facts.contains(MAPPED_FLAG));
         let of_status = |label| field(&status, label).expect("a line of the status");
         Self {
-            resident_bytes: of_status("VmRSS:") << 10,
+            resident_bytes: of_status("VmRSS:").saturating_sub(mapped_kib(pid)) << 10,
             peak_bytes: of_status("VmHWM:") << 10,
-            kernel_bytes: unmapped
+            kernel_bytes: maps
+                .values()
                 .filter_map(|facts| field(facts, "memlock:"))
                 .sum::<u64>()
                 + of_programs("memlock:"),
@@ -101,6 +100,16 @@ impl Usage {
         };
         self.hash_maps.iter().map(entries).sum()
     }
+}
+
+/// The pages of BPF maps that count as resident. Kernels differ in which do.
+fn mapped_kib(pid: u32) -> u64 {
+    let smaps = fs::read_to_string(format!("/proc/{pid}/smaps")).expect("the process runs");
+    smaps
+        .split("anon_inode:bpf-map")
+        .skip(1)
+        .filter_map(|facts| field(facts, "Rss:"))
+        .sum()
 }
 
 /// The processor time that the living threads of `pid` have used.
