@@ -12,8 +12,7 @@
 #define SHARDS (2 * OWN_SHARDS)
 #define RINGS 2048
 #define DEVICES 256
-#define TRACKED_BITS 16
-#define TRACKED (1 << TRACKED_BITS)
+#define TRACKED (1 << 16) // at most: the loader sizes the table
 #define PIDS (1 << 22)
 
 enum flow_kind { FLOW_READ, FLOW_WRITE, FLOW_UPKEEP, FLOW_APART, FLOWS };
@@ -25,6 +24,7 @@ struct config {
     __u64 cgroup;        // its id
     __u64 pid_namespace; // its inode, or 0 for the first namespace
     __u64 slow_ns;       // 0 when outliers are not wanted
+    __u64 table_bits;    // the table has 2 to this power of slots
     __u64 can_cast;      // whether the loader has linked `read_only_cast`
 };
 

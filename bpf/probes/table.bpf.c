@@ -3,9 +3,13 @@
 
 #define WINDOW 16
 
+static __always_inline __u32 near_home(__u64 address, __u32 step) {
+    return (home_of(address) + step) & ((1 << config.table_bits) - 1);
+}
+
 __noinline int table_search(__u64 address) {
     for (__u32 step = 0; step < WINDOW; step++) {
-        __u32 index = (home_of(address) + step) % TRACKED;
+        __u32 index = near_home(address, step);
         struct tracked *slot = element(&rt_tracked, index);
         if (!slot || !slot->key)
             break;
@@ -18,7 +22,7 @@ __noinline int table_search(__u64 address) {
 // Takes the first slot in the window that has none of the `busy` bits.
 __noinline int table_take(__u64 address, __u64 busy) {
     for (__u32 step = 0; step < WINDOW; step++) {
-        __u32 index = (home_of(address) + step) % TRACKED;
+        __u32 index = near_home(address, step);
         struct tracked *slot = element(&rt_tracked, index);
         if (!slot)
             break;

@@ -16,7 +16,7 @@ int table_search(__u64 address);
 int table_insert(__u64 address);
 
 static __always_inline __u32 home_of(__u64 address) {
-    return address * 0x9e3779b97f4a7c15 >> (64 - TRACKED_BITS);
+    return address * 0x9e3779b97f4a7c15 >> (64 - config.table_bits);
 }
 
 // The slot that has this address, in whatever state.

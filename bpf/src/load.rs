@@ -23,10 +23,20 @@ pub fn load(target: &Target, options: &Options) -> Result<(Ebpf, Attached), Erro
     loader.btf(None);
     let btf = Btf::from_sys_fs().map_err(|error| Error::Btf(reason(&error)))?;
     let linked = cast::link(OBJECT, &btf);
-    let config = target.config(options.slow_ns(), linked.is_some())?;
+    let [kind, cgroup, namespace] = target.config()?;
+    let table_bits = if options.compact { 14 } else { 16 };
+    let config = [
+        kind,
+        cgroup,
+        namespace,
+        options.slow_ns(),
+        table_bits,
+        linked.is_some().into(),
+    ];
     let mut ebpf = loader
         .btf(Some(&btf))
         .override_global("config", &config, true)
+        .map_max_entries("rt_tracked", 1 << table_bits)
         .load(linked.as_deref().unwrap_or(OBJECT))
         .map_err(|error| Error::refused("load the probes", &error))?;
     let attacher = Attacher {

@@ -35,6 +35,9 @@ pub struct Options {
     /// target has handed nothing over for this long, and go back on when it next does. The default
     /// is 0.1 s for this process, for ever with `slow`, and else 1 s.
     pub linger: Option<Duration>,
+    /// Save several megabytes: follow 16,384 requests at once instead of 65,536, and keep rows for
+    /// 64 rings that have ended instead of 256.
+    pub compact: bool,
 }
 
 impl Options {
@@ -90,7 +93,10 @@ impl Probes {
             host: share(&ebpf, "rt_host")?,
             shards: share(&ebpf, "rt_shards")?,
             devices: take(&mut ebpf, "rt_devices")?,
-            rings: Mutex::new(Rings::open(&mut ebpf)?),
+            rings: Mutex::new(Rings::open(
+                &mut ebpf,
+                if options.compact { 64 } else { 256 },
+            )?),
             outliers: outliers.transpose()?.map(Mutex::new),
             programs: descriptors(&ebpf),
             _keeper: Keeper::start(ebpf, signs, options.linger(&target))?,

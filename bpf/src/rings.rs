@@ -13,8 +13,6 @@ use crate::shared::Shared;
 use crate::target::is_running;
 use crate::{Error, names};
 
-/// How many recycled rings keep a row. Older ones count only in the totals.
-const REMEMBERED: usize = 256;
 /// When records run short, a ring that has been quiet for this long gives up its own.
 const QUIET_NS: u64 = 10_000_000_000;
 /// A record is closed for this long before it is reused, so that no probe still has it in hand.
@@ -29,7 +27,9 @@ pub struct Rings {
     free: Queue<MapData, u32>,
     /// Closed records, by index.
     closing: HashMap<usize, Closing>,
+    /// The rows of the latest recycled rings. Older ones count only in the totals.
     remembered: VecDeque<Ring>,
+    most_remembered: usize,
     recycled_totals: Totals,
     recycled_shapes: Shapes,
     /// Requests whose process ended with no completion seen.
@@ -42,7 +42,7 @@ struct Closing {
 }
 
 impl Rings {
-    pub fn open(ebpf: &mut Ebpf) -> Result<Self, Error> {
+    pub fn open(ebpf: &mut Ebpf, most_remembered: usize) -> Result<Self, Error> {
         Ok(Self {
             records: share(ebpf, "rt_rings")?,
             shapes: take(ebpf, "rt_shapes")?,
@@ -50,6 +50,7 @@ impl Rings {
             free: take(ebpf, "rt_free_rings")?,
             closing: HashMap::new(),
             remembered: VecDeque::new(),
+            most_remembered,
             recycled_totals: Totals::default(),
             recycled_shapes: Shapes::default(),
             lost: 0,
@@ -144,7 +145,7 @@ impl Rings {
         totals.workers = None;
         self.recycled_totals += totals;
         self.recycled_shapes.merge(&row.shapes);
-        if self.remembered.len() == REMEMBERED {
+        if self.remembered.len() == self.most_remembered {
             self.remembered.pop_front();
         }
         self.remembered.push_back(row);

@@ -42,8 +42,8 @@ impl Target {
         }
     }
 
-    /// The probes' `struct config`.
-    pub(crate) fn config(&self, slow_ns: u64, can_cast: bool) -> Result<[u64; 5], Error> {
+    /// The first fields of the probes' `struct config`.
+    pub(crate) fn config(&self) -> Result<[u64; 3], Error> {
         let (kind, cgroup) = match self {
             Self::ThisProcess | Self::Process(_) => (TARGET_PROCESSES, 0),
             Self::Cgroup(path) => (TARGET_CGROUP, cgroup_id(path)?),
@@ -57,7 +57,7 @@ impl Target {
         } else {
             namespace
         };
-        Ok([kind, cgroup, namespace, slow_ns, can_cast.into()])
+        Ok([kind, cgroup, namespace])
     }
 
     /// Marks the processes that belong to the target now. The fork probe must be attached already,

@@ -235,15 +235,35 @@ fn tracer(file: &File, folder: &Path) {
         let mut trace = ringtune(["trace", "--pid", &std::process::id().to_string(), &report]);
         let trace = trace.args(["--duration", "4s"]).stdout(Stdio::null());
         let mut trace = trace.stderr(Stdio::null()).spawn().expect("ringtune");
-        let (status, mut peak) = (format!("/proc/{}/status", trace.id()), String::new());
+        let (process, mut peak_kib, mut maps_bytes) = (format!("/proc/{}", trace.id()), 0, 0);
         while trace.try_wait().expect("a status").is_none() {
             rings.iter_mut().for_each(|ring| _ = use_once(ring));
-            let status = fs::read_to_string(&status).unwrap_or_default();
-            if let Some(latest) = status.lines().find_map(|line| line.strip_prefix("VmHWM:")) {
-                latest.trim().clone_into(&mut peak);
-            }
+            peak_kib = peak_kib.max(figure(format!("{process}/status"), "VmHWM:"));
+            maps_bytes = maps_bytes.max(kernel_bytes(&process));
             thread::sleep(Duration::from_millis(1));
         }
-        println!("  `trace --json` peaks at {peak} resident");
+        let [resident, kernel] = [peak_kib * 1024, maps_bytes].map(|bytes| bytes as f64 / 1e6);
+        println!(
+            "  `trace --json` peaks at {resident:.1} MB resident; its maps take {kernel:.1} MB"
+        );
     }
+}
+
+/// The number after `label` in a file of /proc, or 0.
+fn figure(path: impl AsRef<Path>, label: &str) -> u64 {
+    let text = fs::read_to_string(path).unwrap_or_default();
+    let rest = text.lines().find_map(|line| line.strip_prefix(label));
+    rest.and_then(|rest| rest.split_whitespace().next()?.parse().ok())
+        .unwrap_or(0)
+}
+
+/// The kernel memory of the maps that a process holds, and of its programs.
+fn kernel_bytes(process: &str) -> u64 {
+    let descriptors = fs::read_dir(format!("{process}/fdinfo"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    descriptors
+        .map(|entry| figure(entry.path(), "memlock:"))
+        .sum()
 }

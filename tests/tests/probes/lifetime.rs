@@ -1,18 +1,25 @@
 //! The probes over time: what came before them, what they let go of, and what they leave.
 
 use std::fs;
+use std::os::unix::net::UnixStream;
 use std::process::Command;
 
 use ringtune_bpf::{Options, Probes, Target};
 use ringtune_tests::fio::Job;
 use ringtune_tests::product::require_root;
-use ringtune_tests::ring::{IOSQE_ASYNC, Ring};
+use ringtune_tests::ring::{IOSQE_ASYNC, Request, Ring};
 
 use crate::rig::{Data, Tracer, block, during, read_blocks, wait_until};
 
 fn attach(target: Target, options: &Options) -> Probes {
     require_root();
     Probes::attach_with(target, options).expect("the probes attach")
+}
+
+fn compact() -> Options {
+    let mut options = Options::default();
+    options.compact = true;
+    options
 }
 
 /// The values of one field in the descriptors of a process.
@@ -73,7 +80,7 @@ fn records_are_reused_as_processes_come_and_go() {
     const WAVES: u64 = 8;
     const JOBS: u64 = 300;
     let data = Data::new();
-    let probes = attach(Target::Process(std::process::id()), &Options::default());
+    let probes = attach(Target::Process(std::process::id()), &compact());
     let job = Job::new(&data.path)
         .set("numjobs", JOBS)
         .set("size", "8k")
@@ -92,7 +99,21 @@ fn records_are_reused_as_processes_come_and_go() {
     let seen = probes.snapshot().expect("a snapshot");
     assert_eq!((seen.uring.completed, seen.lost), (2 * WAVES * JOBS, 0));
     assert_eq!(seen.uring.shapes.size_bytes.count(), 2 * WAVES * JOBS);
-    assert!(seen.rings.len() <= 256);
+    assert_eq!(seen.rings.len(), 64);
+}
+
+#[test]
+fn requests_that_do_not_fit_are_counted_as_lost() {
+    const RECEIVES: u64 = 20_000;
+    let probes = attach(Target::ThisProcess, &compact());
+    let (socket, _peer) = UnixStream::pair().expect("sockets");
+    let mut ring = Ring::new(1024, 0);
+    (0..RECEIVES / 1000).for_each(|_| ring.submit([Request::receive(&socket); 1000]));
+    let seen = probes.snapshot().expect("a snapshot");
+    let followed = seen.totals.other.submitted;
+    assert!((12_000..=16_384).contains(&followed), "{followed}");
+    // The host's block I/O finds no room either.
+    assert!(seen.lost >= RECEIVES - followed);
 }
 
 #[test]
