@@ -43,7 +43,9 @@ pub fn table(way: Way, depths: &[u64]) {
     let folder = product::scratch();
     let path = folder.path().join("data");
     product::noise_file(&path, FILE_BYTES, 1);
-    heading("Depth | Size | ringtune, GiB/s | fio, GiB/s | fio's best set-up | Ratio | Target");
+    heading(
+        "Depth | Size | ringtune, GiB/s | fio, GiB/s | fio's best set-up | Ratio | Target | Variant",
+    );
     for &depth in depths {
         for kib in SIZES_KIB {
             // A host may reclaim idle pages, so each cell brings the cache to its state anew.
@@ -56,14 +58,18 @@ pub fn table(way: Way, depths: &[u64]) {
                 },
             );
             let cell = Cell { way, depth, kib };
-            let setup = cell.best_setup(&path);
-            let rounds = pairs::interleave(2, |rival| match rival {
-                0 => cell.ours(&path),
-                _ => cell.fio(&path, setup),
+            let (setup, variant) = (cell.best_setup(&path), cell.variant());
+            let rounds = pairs::interleave(2 + variant.iter().len(), |rival| match rival {
+                0 => cell.ours(&path, ""),
+                1 => cell.fio(&path, setup),
+                _ => cell.ours(&path, variant.as_deref().unwrap_or_default()),
             });
             let ratio = rounds.ratio(0, 1);
+            let varied = variant
+                .map(|_| rounds.ratio(2, 1).to_string())
+                .unwrap_or_default();
             println!(
-                "| {depth} | {kib} KiB | {:.2} | {:.2} | batch {}, {} pages | {ratio} | {} |",
+                "| {depth} | {kib} KiB | {:.2} | {:.2} | batch {}, {} pages | {ratio} | {} | {varied} |",
                 rounds.median(0) / GIB,
                 rounds.median(1) / GIB,
                 setup.batch,
@@ -100,7 +106,20 @@ impl Cell {
             .0
     }
 
-    fn ours(self, path: &Path) -> f64 {
+    /// Further options that take away a cost which fio does not have, to show its size: for inline
+    /// reads the work on each block, and for async ones the wait for a preempted worker's read.
+    fn variant(self) -> Option<String> {
+        let cores = std::thread::available_parallelism().expect("a count of cores");
+        match self.way {
+            Way::Inline if self.kib > 8 => {
+                Some(format!("--block-size {}KiB --set combine=1", self.kib))
+            }
+            Way::Async => Some(format!("--set workers={cores}")),
+            _ => None,
+        }
+    }
+
+    fn ours(self, path: &Path, more: &str) -> f64 {
         let Self { way, depth, kib } = self;
         let choice = match way {
             Way::Inline => "--policy inline",
@@ -109,7 +128,7 @@ impl Cell {
         };
         let options = format!(
             "{choice} --workload random --read-size {kib}KiB --work 0 --set ramp=fixed \
-             --set depth={depth} --set combine={} --phase duration={}ms --phase duration={}ms",
+             --set depth={depth} --set combine={} {more} --phase duration={}ms --phase duration={}ms",
             kib / 8,
             WARM_UP.as_millis(),
             RUN.as_millis(),
