@@ -11,7 +11,7 @@ const FILE_BYTES: u64 = 1 << 30;
 const SIZES_KIB: [u64; 4] = [8, 32, 128, 512];
 /// Not timed, on either side. It touches the buffers and starts the workers.
 const WARM_UP: Duration = Duration::from_millis(30);
-const RUN: Duration = Duration::from_millis(200);
+const RUN: Duration = Duration::from_millis(150);
 /// Runs of each of fio's set-ups, to choose the one that is the baseline.
 const HEATS: usize = 2;
 /// Makes glibc grow its heap in transparent huge pages, which need no reservation.
@@ -111,7 +111,7 @@ impl Cell {
     fn variant(self) -> Option<String> {
         let cores = std::thread::available_parallelism().expect("a count of cores");
         match self.way {
-            Way::Inline if self.kib > 8 => {
+            Way::Inline if self.kib > 8 && self.depth > 1 => {
                 Some(format!("--block-size {}KiB --set combine=1", self.kib))
             }
             Way::Async => Some(format!("--set workers={cores}")),

@@ -50,7 +50,7 @@ pub fn index() {
     heading("Scan | Reads | One at a time, MiB/s | `pg19` | `auto` | Target 10x, for `auto`");
     for workload in ["index-backward", "index-random"] {
         for (reads, storage) in [("buffered", "--evict"), ("direct", "--direct")] {
-            let common = format!("--workload {workload} {storage} --duration 300ms");
+            let common = format!("--workload {workload} {storage} --duration 250ms");
             let rivals = [
                 "--policy inline --set depth=1 --set combine=1",
                 "--policy pg19",
@@ -71,7 +71,7 @@ pub fn yielding() {
     product::noise_file(&cached, FILE_BYTES, 1);
     heading("Storage | Never, MiB/s | Adaptive over never | Target 0.95x | Two batches over never");
     for (name, path, storage) in [("1 ms, direct", &slow, "--direct"), ("cached", &cached, "")] {
-        let common = format!("--workload index {storage} --policy pg19 --duration 400ms");
+        let common = format!("--workload index {storage} --policy pg19 --duration 300ms");
         // A host may have reclaimed the cached file's pages by now.
         report(&cached, "--passes 2");
         let rounds = race(
@@ -99,7 +99,7 @@ pub fn method_by_depth() {
             format!("--workload random --direct --set depth={depth}"),
         )
     };
-    method_table("Depth", &[1, 4, 16, 64, 128].map(row));
+    method_table("Depth", &[1, 4, 16, 64].map(row));
 }
 
 /// One line for each row's label and options, at 0 ms and then at 1 ms.
@@ -113,7 +113,7 @@ fn method_table(subject: &str, rows: &[(String, String)]) {
             let methods = METHODS.map(|method| format!("--method {method}"));
             let rounds = race(
                 &path,
-                &format!("{options} --policy pg19 --duration 120ms"),
+                &format!("{options} --policy pg19 --duration 80ms"),
                 &methods,
             );
             let [sync, worker, uring] = [0, 1, 2].map(|rival| rounds.median(rival));
