@@ -23,7 +23,7 @@ const RIVALS: [&str; 3] = ["caller", "pool", "tuned"];
 /// How long the tuner has to itself before the rounds. It goes on exploring during them.
 const LEARNING: Duration = Duration::from_secs(3);
 const SETTLING: Duration = Duration::from_millis(80);
-const SLICE: Duration = Duration::from_millis(400);
+const SLICE: Duration = Duration::from_millis(350);
 
 /// Random runs of blocks. The verifier takes the CRC-32 of each block, and the consumer sums it.
 struct Load {

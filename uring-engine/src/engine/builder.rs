@@ -8,7 +8,7 @@ use super::{Engine, core::Core};
 use crate::{
     Control, Error, MethodKind, Pool,
     method::{self, Opened},
-    pool::ClockPool,
+    pool::{AnyPool, ClockPool},
 };
 
 const BLOCK_SIZES: std::ops::RangeInclusive<usize> = 512..=1 << 20;
@@ -90,7 +90,7 @@ impl Builder {
         let pool = match self.pool {
             Some(pool) => {
                 check_sizes(pool.block_size(), pool.memory().len())?;
-                pool
+                AnyPool::Other(pool)
             }
             None => default_pool(self.block_size, self.pool_bytes)?,
         };
@@ -127,10 +127,10 @@ pub(crate) fn check_sizes(block_size: usize, pool_bytes: usize) -> Result<(), Er
     Ok(())
 }
 
-fn default_pool(block_size: usize, bytes: usize) -> Result<Box<dyn Pool>, Error> {
+fn default_pool(block_size: usize, bytes: usize) -> Result<AnyPool, Error> {
     check_sizes(block_size, bytes)?;
     match ClockPool::new(block_size, bytes / block_size) {
-        Ok(pool) => Ok(Box::new(pool)),
+        Ok(pool) => Ok(AnyPool::Clock(pool)),
         Err(error) => Err(Error::Host {
             action: format!("allocate a pool of {}", units::size(bytes as f64)),
             error,

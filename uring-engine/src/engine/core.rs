@@ -8,11 +8,12 @@ use super::{
     read::Read,
 };
 use crate::{
-    Access, BlockId, FileId, Pool, Slot,
+    Access, BlockId, FileId, Slot,
     file::Descriptor,
     handover::Handover,
     meter::{Meter, SAMPLE_EVERY, Started},
     method::{Bell, Completion, Method, Workers},
+    pool::AnyPool,
 };
 
 /// Queued reads are submitted once they are this large a part of a stream's I/Os in flight.
@@ -73,7 +74,7 @@ pub(crate) struct Wanted {
 }
 
 impl Core {
-    pub(super) fn new(pool: Box<dyn Pool>, mut method: Box<dyn Method>, meter: Meter) -> Self {
+    pub(super) fn new(pool: AnyPool, mut method: Box<dyn Method>, meter: Meter) -> Self {
         method.set_workers(meter.policy().workers);
         Self {
             pins: Pins::new(pool),

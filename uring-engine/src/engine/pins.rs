@@ -4,7 +4,7 @@ use std::{collections::HashMap, ops::Range, ptr::NonNull};
 
 use rustix::io::Errno;
 
-use crate::{Access, BlockId, FileId, Pool, Slot, VerifyError};
+use crate::{Access, BlockId, FileId, Pool, Slot, VerifyError, pool::AnyPool};
 
 /// How far a pinned slot's read has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ struct State {
 
 /// The pool, with pin counts. A slot is held while it has a pin or is being read.
 pub(crate) struct Pins {
-    pool: Box<dyn Pool>,
+    pool: AnyPool,
     memory: NonNull<[u8]>,
     block_size: usize,
     states: Vec<State>,
@@ -41,7 +41,7 @@ pub(crate) struct Pins {
 }
 
 impl Pins {
-    pub(super) fn new(pool: Box<dyn Pool>) -> Self {
+    pub(super) fn new(pool: AnyPool) -> Self {
         let (memory, block_size) = (pool.memory(), pool.block_size());
         let unused = State {
             pins: 0,
@@ -89,7 +89,7 @@ impl Pins {
     }
 
     /// Pins a block if the pool has it, even if it is still being read.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(&mut self, block: BlockId, access: Access) -> Option<Slot> {
         let slot = self.pool.find(block, access)?;
         let state = &mut self.states[slot.index()];
@@ -122,7 +122,7 @@ impl Pins {
         *pins = pins.checked_add(1).expect("too many pins on one block");
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn unpin(&mut self, slot: Slot) {
         let state = &mut self.states[slot.index()];
         state.pins -= 1;
@@ -131,7 +131,7 @@ impl Pins {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, slot: Slot) {
         if self.status(slot) != Status::Ready {
             self.clear_status(slot);

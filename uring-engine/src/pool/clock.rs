@@ -69,6 +69,11 @@ impl ClockPool {
         };
     }
 
+    fn recycle(&mut self, slot: Slot) {
+        self.table.remove(slot);
+        self.free.insert(slot);
+    }
+
     fn forget(&mut self, slot: Slot) {
         self.table.remove(slot);
         let usage = self.table.notes(slot);
@@ -90,6 +95,7 @@ unsafe impl Pool for ClockPool {
         self.memory.bytes()
     }
 
+    #[inline(always)]
     fn find(&mut self, block: BlockId, access: Access) -> Option<Slot> {
         let slot = self.table.find(block)?;
         let usage = self.table.notes(slot);
@@ -113,12 +119,12 @@ unsafe impl Pool for ClockPool {
         }
     }
 
+    #[inline(always)]
     fn release(&mut self, slot: Slot) {
         let usage = self.table.notes(slot);
         usage.held = false;
         if !usage.keep {
-            self.table.remove(slot);
-            self.free.insert(slot);
+            self.recycle(slot);
         }
     }
 

@@ -4,13 +4,14 @@
     reason = "declares the contract that makes I/O into a pool sound"
 )]
 
+mod any;
 mod clock;
 mod free;
 mod table;
 
 use std::{ops::Range, ptr::NonNull};
 
-pub(crate) use clock::ClockPool;
+pub(crate) use {any::AnyPool, clock::ClockPool};
 
 use crate::{BlockId, FileId};
 
