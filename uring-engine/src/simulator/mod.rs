@@ -29,8 +29,10 @@ fn simulate(method: MethodKind) {
         for seed in seeds.clone() {
             let disk = disk.clone();
             let (done, finished) = mpsc::channel();
-            thread::spawn(move || let counters = World::new(&disk, method, complete, seed).run(STEPS);
- done.send(counters).is_ok());
+            thread::spawn(move || {
+                let counters = World::new(&disk, method, complete, seed).run(STEPS);
+                done.send(counters).is_ok()
+            });
             match finished.recv_timeout(PATIENCE) {
                 Ok(counters) => total.merge(&counters),
                 Err(why) => panic!("seed {seed}, {method}, complete={complete}: {why:?}"),
