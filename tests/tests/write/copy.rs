@@ -221,3 +221,12 @@ fn a_disturbed_copy_never_stands_under_the_final_name() -> Result<()> {
     assert!(!to.exists());
     Ok(())
 }
+
+#[test]
+fn a_file_that_hides_its_size_is_not_copied_as_empty() {
+    let dir = scratch();
+    let from = Path::new("/proc/sys/kernel/ostype");
+    let said = refusal(&mut copy(from, &dir.path().join("copy"), ""));
+    assert!(said.contains("ostype holds more than its size"), "{said}");
+    assert!(names(dir.path()).is_empty());
+}

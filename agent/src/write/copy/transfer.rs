@@ -80,6 +80,12 @@ impl<'a> Transfer<'a> {
         let options = FileOptions::new().direct(self.args.direct);
         let source = self.engine.open_with(entry.under(from), options)?;
         require_unchanged(entry, &source)?;
+        // Such files as those of /proc would come out empty.
+        ensure!(
+            source.size() > 0 || rustix::io::pread(&source, &mut [0], 0) != Ok(1),
+            "{} holds more than its size says; copy it with cp",
+            text::path(source.path())
+        );
         let data = data_blocks(&source, self.args.block_size)
             .with_context(|| cannot_read(source.path()))?;
         let copy = self.create(&entry.under(to))?;
