@@ -17,7 +17,9 @@ use std::process::ExitCode;
 pub use drive::Live;
 pub use output::Output;
 pub use plain::Lines;
-pub use recording::{Recorder, Recording, SMALLEST_LIMIT_BYTES};
+#[cfg(test)]
+pub use recording::Recording;
+pub use recording::{Recorder, SMALLEST_LIMIT_BYTES};
 pub use report::{Format, Printer, note, print};
 pub use source::{Ending, Source};
 
