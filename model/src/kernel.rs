@@ -6,6 +6,7 @@
 mod rows;
 mod totals;
 
+use std::borrow::Borrow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -93,6 +94,17 @@ impl Snapshot {
     /// The interval from `earlier` to this snapshot. Rows that were idle in it are left out.
     #[must_use]
     pub fn since(&self, earlier: &Self) -> Self {
+        self.interval(earlier, rows_since(&self.rings, &earlier.rings))
+    }
+
+    /// The same, in little more memory than `earlier` gives up. A thousand rings take megabytes.
+    #[must_use]
+    pub fn since_dropping(&self, mut earlier: Self) -> Self {
+        let rings = rows_since(&self.rings, std::mem::take(&mut earlier.rings));
+        self.interval(&earlier, rings)
+    }
+
+    fn interval(&self, earlier: &Self, rings: Vec<Ring>) -> Self {
         let (now, then) = (&self.uring, &earlier.uring);
         let mut interval = Self {
             elapsed_ns: self.elapsed_ns.saturating_sub(earlier.elapsed_ns),
@@ -110,7 +122,7 @@ impl Snapshot {
                 ..Uring::default()
             },
             totals: Totals::default(),
-            rings: rows_since(&self.rings, &earlier.rings),
+            rings,
             operations: rows_since(&self.operations, &earlier.operations),
             table: rows_since(&self.table, &earlier.table),
             block: rows_since(&self.block, &earlier.block),
@@ -175,11 +187,14 @@ fn timing_since(now: &Option<Histogram>, then: &Option<Histogram>) -> Option<His
     (interval.count() > 0).then_some(interval)
 }
 
-fn rows_since<R: Row>(now: &[R], then: &[R]) -> Vec<R> {
-    let then: BTreeMap<_, _> = then.iter().map(|row| (row.key(), row)).collect();
+fn rows_since<R: Row>(now: &[R], then: impl IntoIterator<Item: Borrow<R>>) -> Vec<R> {
+    let mut then: BTreeMap<_, _> = then
+        .into_iter()
+        .map(|row| (row.borrow().key(), row))
+        .collect();
     let interval = |row: &R| {
-        then.get(&row.key())
-            .map_or_else(|| row.clone(), |old| row.since(old))
+        then.remove(&row.key())
+            .map_or_else(|| row.clone(), |old| row.since(old.borrow()))
     };
     now.iter()
         .map(interval)
@@ -213,8 +228,10 @@ mod tests {
     #[test]
     fn an_interval_has_only_what_is_new() {
         let earlier = snapshot(&[(1, 10, 5), (2, 10, 7)]);
-        let interval = snapshot(&[(1, 10, 5), (2, 10, 9), (3, 11, 4)]).since(&earlier);
-        assert_eq!(interval, snapshot(&[(2, 10, 2), (3, 11, 4)]));
+        let now = snapshot(&[(1, 10, 5), (2, 10, 9), (3, 11, 4)]);
+        let expected = snapshot(&[(2, 10, 2), (3, 11, 4)]);
+        assert_eq!(now.since(&earlier), expected);
+        assert_eq!(now.since_dropping(earlier), expected);
     }
 
     #[test]

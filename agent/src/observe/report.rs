@@ -13,6 +13,9 @@ use super::columns::columns;
 pub const ROWS: usize = 20;
 const LINE_WIDTH: usize = 100;
 
+/// Writes a figure with its unit.
+type Unit = fn(f64) -> String;
+
 /// A few lines that sum the snapshot up.
 pub fn summary(snapshot: &Snapshot) -> String {
     let (uring, totals) = (&snapshot.uring, &snapshot.totals);
@@ -134,7 +137,7 @@ pub fn wrap(paragraph: &str) -> String {
 }
 
 /// A figure, or a dash if it was not measured.
-pub fn shown(value: Option<f64>, unit: fn(f64) -> String) -> String {
+pub fn shown(value: Option<f64>, unit: Unit) -> String {
     value.map_or_else(|| "-".to_owned(), unit)
 }
 
@@ -155,7 +158,7 @@ pub fn capped<T>(
 fn stages(snapshot: &Snapshot) -> String {
     let uring = &snapshot.uring;
     let (plain, sampled) = ("", if uring.max_is_sampled { "*" } else { "" });
-    let stages: [(_, _, fn(f64) -> String, _); 8] = [
+    let stages: [(_, _, Unit, _); 8] = [
         ("size", Some(&uring.shapes.size_bytes), size, plain),
         ("depth", Some(&uring.shapes.depth), count, plain),
         ("latency", Some(&uring.shapes.latency_ns), time, sampled),

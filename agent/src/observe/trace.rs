@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Seek};
+use std::mem;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
@@ -257,11 +258,11 @@ impl Source for Watch {
     fn frame(&mut self) -> Result<Frame> {
         let now = self.probes.snapshot()?;
         if now.elapsed_ns - self.window_start.elapsed_ns >= FINDINGS_WINDOW_NS {
-            self.findings = findings(&now.since(&self.window_start));
+            self.findings = findings(&now.since_dropping(mem::take(&mut self.window_start)));
             self.findings.extend(no_io_uring(&now));
             self.window_start.clone_from(&now);
         }
-        let interval = now.since(&self.last_frame);
+        let interval = now.since_dropping(mem::take(&mut self.last_frame));
         self.last_frame = now;
         Ok(Frame {
             title: format!("trace {}", self.name),
