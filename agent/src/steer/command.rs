@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ringtune_bpf::{Probes, Target};
+use ringtune_bpf::{Options, Probes, Target};
 use ringtune_model::finding::Finding;
 use ringtune_model::frame::{Command, Frame};
 use ringtune_model::kernel::Snapshot;
@@ -27,6 +27,10 @@ use crate::{observe, usage};
 
 /// Live findings are drawn from this much time, so that they do not flicker.
 const FINDINGS_WINDOW: Duration = Duration::from_secs(2);
+
+/// These fire at every context switch and buffered read on the host. They time a worker's start,
+/// which no trial needs.
+const COSTLY_HOOKS: [&str; 2] = ["sched_switch", "mm_filemap_get_pages"];
 
 #[derive(clap::Args)]
 pub struct Steer {
@@ -149,8 +153,12 @@ impl Steer {
 
     /// A policy that was named needs no probes. The tuner has nothing else to go by.
     fn attach(&self, plan: &Plan, pid: u32) -> Result<Result<Arc<Probes>, String>> {
+        let mut options = Options::default();
+        if !self.observe {
+            options.without.extend(COSTLY_HOOKS.map(String::from));
+        }
         let probes = match plan.probes {
-            true => Probes::attach(Target::Process(pid))
+            true => Probes::attach_with(Target::Process(pid), &options)
                 .map(Arc::new)
                 .map_err(|error| error.to_string()),
             false => Err("--no-probes was given".to_owned()),

@@ -18,7 +18,7 @@ use super::terms::{self, Mode, STOCK, Terms};
 
 const SHORTEST_WAIT: Duration = Duration::from_millis(2);
 /// The wait between looks while reads may come at any moment, and when there have long been none.
-const ALERT_WAIT: Duration = Duration::from_millis(10);
+const ALERT_WAIT: Duration = Duration::from_millis(20);
 pub const LONGEST_WAIT: Duration = Duration::from_millis(100);
 const ALERT_NS: u64 = 10_000_000_000;
 /// The kernel counts idle time in hundredths of a second, so a shorter window would be noise.

@@ -17,7 +17,7 @@ use super::fleet::{Fleet, LONGEST_WAIT, Summary};
 use super::terms::{Mode, Terms};
 
 /// However many processes there are, the thread rests this many times as long as it works.
-const REST_FACTOR: u32 = 30;
+const REST_FACTOR: u32 = 60;
 
 /// Steers every process that maps a board. Dropping it returns them all to stock behaviour.
 pub struct Steering {

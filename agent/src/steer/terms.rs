@@ -19,7 +19,7 @@ pub fn config(tune_workers: bool) -> Config {
     let mut config = Config::new(STOCK, steerable(tune_workers));
     // Someone else's program leaves stock only on the evidence of a trial.
     config.predict = false;
-    config.slice = Duration::from_millis(10);
+    config.slice = Duration::from_millis(15);
     config
 }
 

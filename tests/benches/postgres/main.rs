@@ -93,6 +93,9 @@ fn compare(cluster: &Cluster, load: &Load, profiles: &Path) -> Result<()> {
     println!("{}", load.name);
     let mut rivals = vec![Rival::Stock, Rival::WorkerMethod, Rival::Steered("")];
     rivals.extend(load.also.iter().copied().map(Rival::Steered));
+    if std::env::var_os("RINGTUNE_TUNER_ONLY").is_some() {
+        rivals = vec![Rival::Stock, Rival::Steered("")];
+    }
     for rival in rivals.iter().filter(|rival| rival.is_tuned()) {
         run(cluster, *rival, load, LEARNING, profiles)?;
     }
