@@ -4,7 +4,7 @@ mod account;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind, PipeWriter, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
 use std::thread::{self, JoinHandle};
@@ -21,7 +21,6 @@ pub struct Launch {
     command: Command,
     account: Option<Account>,
     own_session: bool,
-    inherited: Vec<OwnedFd>,
 }
 
 /// A process that exists, and has not run any of its program. Dropping this ends it.
@@ -44,7 +43,6 @@ impl Launch {
             command,
             account: None,
             own_session: false,
-            inherited: Vec::new(),
         }
     }
 
@@ -63,12 +61,6 @@ impl Launch {
     /// Gives it a session of its own, out of reach of the terminal's signals.
     pub fn own_session(mut self) -> Self {
         self.own_session = true;
-        self
-    }
-
-    /// Leaves `fd` open in it, under the same number.
-    pub fn inherit(mut self, fd: OwnedFd) -> Self {
-        self.inherited.push(fd);
         self
     }
 
@@ -94,7 +86,6 @@ impl Launch {
             mut command,
             account,
             own_session,
-            inherited,
         } = self;
         let name = text::safe(&command.get_program().to_string_lossy());
         if name.is_empty() {
@@ -112,9 +103,6 @@ impl Launch {
             unsafe { rustix::io::close(our_end) };
             if own_session {
                 rustix::process::setsid()?;
-            }
-            for fd in &inherited {
-                rustix::io::fcntl_setfd(fd, rustix::io::FdFlags::empty())?;
             }
             account.as_ref().map_or(Ok(()), Account::assume)?;
             (&pid_writer).write_all(&std::process::id().to_ne_bytes())?;
