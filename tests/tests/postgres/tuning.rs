@@ -73,7 +73,7 @@ fn two_backends_get_the_policies_of_their_own_regimes() {
                     .unwrap();
             }
         });
-        let scans = (0..25).try_for_each(|_| {
+        let scans = (0..40).try_for_each(|_| {
             cold.run("SELECT pg_buffercache_evict_relation('t')")?;
             evict(&file)?;
             cold.run(&format!(
