@@ -147,6 +147,27 @@ fn block_lists() {
 }
 
 #[test]
+fn phases() {
+    let parse = |text: &str| taken(read::Load::default().changed_by(text)).is_some();
+    let seeds = [
+        "path=a,workload=random,read-size=32KiB,direct,evict=off",
+        "yield=4,passes=2,duration=2s,work=4,rate=100MiB,limit=9",
+    ];
+    fuzz("phases", 2000, &seeds, as_text(parse));
+}
+
+#[test]
+fn sweep_tables() {
+    let parse = |text: &str| {
+        taken(read::SweepTable::parse(text))
+            .map(|table| table.break_even_depth(1))
+            .is_some()
+    };
+    let seed = "nblocks\tiod\tasync\tbw_gib_s\tlat_usec\n1\t1\t0\t4.2\t1.5\n1\t1\t1\t1.7\t3.9\n";
+    fuzz("sweep_tables", 1000, &[seed], as_text(parse));
+}
+
+#[test]
 fn profiles() {
     let parse = |path: &Path| {
         taken(Profile::load(path))

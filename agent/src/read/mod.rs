@@ -23,7 +23,7 @@ use std::process::ExitCode;
 
 pub use conductor::allow_more_files;
 #[cfg(test)]
-pub use workload::list::read as read_block_list;
+pub use {load::Load, sweep::Table as SweepTable, workload::list::read as read_block_list};
 pub use {load::whole, workload::Shuffle};
 
 #[derive(clap::Subcommand)]

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use ringtune_bpf::{Probes, Target};
+use ringtune_bpf::{Options, Probes, Target};
 use ringtune_model::frame::Command;
 use ringtune_model::kernel::Snapshot;
 use ringtune_model::{Direction, Policy, text};
@@ -43,7 +43,9 @@ impl Agent {
     /// Attaches the probes and starts to steer, in the mode that the last agent was left in.
     pub fn start(settings: &Settings, store: Store) -> Result<Self> {
         let policy = files::open_policy(&settings.policy_file())?;
-        let probes = Probes::attach(Target::All)
+        let mut options = Options::default();
+        options.compact = true;
+        let probes = Probes::attach_with(Target::All, &options)
             .map(Arc::new)
             .map_err(|error| error.to_string());
         let (saved, store) = (store.mode(), Arc::new(store));

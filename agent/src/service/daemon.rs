@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ringtune_model::frame::Frame;
@@ -19,6 +19,8 @@ use super::store::Store;
 use super::view::View;
 use super::{files, heap, lock, metrics, socket};
 use crate::live::{self, Lines, Recorder};
+
+const TRIM_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -124,7 +126,7 @@ struct Daemon {
 
 impl Daemon {
     fn run(&mut self, signals: &Receiver<i32>) {
-        let (mut framed, mut saved) = (Instant::now(), Instant::now());
+        let [mut framed, mut saved, mut trimmed] = [Instant::now(); 3];
         self.frame();
         loop {
             match signals.recv_timeout(self.settings.interval.saturating_sub(framed.elapsed())) {
@@ -139,10 +141,13 @@ impl Daemon {
             }
             framed = Instant::now();
             self.frame();
+            if trimmed.elapsed() >= TRIM_EVERY {
+                trimmed = Instant::now();
+                heap::trim();
+            }
             if saved.elapsed() >= self.settings.save_interval {
                 saved = Instant::now();
                 self.agent.save();
-                heap::trim();
                 if self.recorder.is_none() {
                     self.open_recording();
                 }

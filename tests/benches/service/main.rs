@@ -125,7 +125,7 @@ fn measure(agent: &Agent, others: &[u32]) -> Cost {
     );
     let percent = |nanoseconds: u64| nanoseconds as f64 / seconds / 1e7;
     Cost {
-        processes: percent(after_ns.saturating_sub(before_ns)),
+        processes: percent(after_ns - before_ns),
         probes: percent(after.probe_ns - before.probe_ns),
         probe_runs_a_second: (after.probe_runs - before.probe_runs) as f64 / seconds,
     }

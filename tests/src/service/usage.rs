@@ -112,15 +112,25 @@ fn mapped_kib(pid: u32) -> u64 {
         .sum()
 }
 
-/// The processor time that the living threads of `pid` have used.
+/// The processor time that `pid` has used, that of its ended threads included.
+#[expect(unsafe_code, reason = "rustix has no call for another process's clock")]
 pub fn cpu_ns(pid: u32) -> u64 {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).expect("the process runs");
-    let times = threads
-        .flatten()
-        .flat_map(|thread| fs::read_to_string(thread.path().join("schedstat")));
-    let total = times.filter_map(|line| field(&line, "")).sum();
-    product::require(total > 0, "this kernel keeps no schedstat");
-    total
+    let (mut clock, mut time) = (
+        0,
+        libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        },
+    );
+    // SAFETY: each call writes only through its last argument, which points to a local.
+    let failed = unsafe {
+        [
+            libc::clock_getcpuclockid(pid.cast_signed(), &raw mut clock),
+            libc::clock_gettime(clock, &raw mut time),
+        ]
+    };
+    assert_eq!(failed, [0, 0], "the process runs");
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 fn field(lines: &str, label: &str) -> Option<u64> {

@@ -21,7 +21,7 @@ use super::plan::{BLOCK_BYTES, Phase, Plan, Setup};
 use super::workload::{Order, Workload};
 use crate::{live, usage};
 use map::Comparison;
-use table::{Setting, Speed, Table};
+pub use table::{Setting, Speed, Table};
 
 const MANY_CORES: &str = include_str!("../../../../tests/data/async-manycore.tsv");
 const ONE_CORE: &str = include_str!("../../../../tests/data/async-onecore.tsv");
