@@ -116,11 +116,18 @@ impl Settings {
         };
         let table = DeTable::parse(source).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            anyhow!(
-                "line {}: {}; mend it as TOML",
-                line(offset),
-                text::safe(error.message())
-            )
+            let number = line(offset);
+            match source
+                .lines()
+                .nth(number - 1)
+                .is_some_and(|text| text.contains('\u{a0}'))
+            {
+                true => anyhow!("line {number} has a no-break space; type a plain one"),
+                false => anyhow!(
+                    "line {number}: {}; mend it as TOML",
+                    text::safe(error.message())
+                ),
+            }
         })?;
         let (mut settings, mut given) = (Self::default(), Vec::new());
         for (name, value) in table.get_ref() {
@@ -317,6 +324,7 @@ mod tests {
         );
         assert!(refusal("record = true\nRECORD = false").contains("record is given twice"));
         assert!(refusal("metrics = 'example:80'").contains("is not an address"));
+        assert!(refusal("record\u{a0}= true").contains("no-break space"));
         assert!(refusal("state = 'here'").contains("starts with /"));
         assert!(refusal("\n\ninterval = ").starts_with("line 3: "));
     }
