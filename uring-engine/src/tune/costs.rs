@@ -35,12 +35,16 @@ impl Costs {
             lower(&mut self.hand_over_ns, each(load.submit_ns));
         }
         lower(&mut self.dispatch_ns, load.probed.dispatch_ns);
-        lower(&mut self.device_ns, load.probed.device_ns);
+        // Under a deep queue the device never shows its own time, so this one does not rise.
+        self.device_ns = [self.device_ns, load.probed.device_ns]
+            .into_iter()
+            .flatten()
+            .reduce(f64::min);
     }
 }
 
 /// Follows a fall at once and a rise slowly.
-pub(super) fn lower(least: &mut Option<f64>, latest: Option<f64>) {
+fn lower(least: &mut Option<f64>, latest: Option<f64>) {
     *least = latest
         .map(|latest| least.map_or(latest, |least| latest.min(least * 1.03 + 1.0)))
         .or(*least);

@@ -14,6 +14,7 @@ const QUEUE_BYTES: f64 = 1024.0 * 1024.0;
 const MOST_DEPTH: u32 = 512;
 const MOST_BYTES: f64 = 32.0 * 1024.0 * 1024.0;
 const FEWEST_COMBINED: u32 = 4;
+const LONG_COMBINE: u32 = 64;
 const SHARE_STEP: f64 = 0.125;
 
 /// The idea behind a proposal. A leap changes several keys at once; a step refines a policy.
@@ -23,7 +24,7 @@ pub(super) enum Move {
     NoWorkers,
     HandOver,
     Split,
-    HandOverLarge,
+    SplitLong,
     WaitInWorkers,
     FillDevice,
     Return,
@@ -43,10 +44,10 @@ pub(super) enum Move {
 impl Move {
     /// Whether it gives other threads more to do.
     pub(super) fn needs_cores(self) -> bool {
-        use Move::{HandOver, HandOverLarge, MoreShare, MoreWorkers, Split, WaitInWorkers};
+        use Move::{HandOver, MoreShare, MoreWorkers, Split, SplitLong, WaitInWorkers};
         matches!(
             self,
-            HandOver | HandOverLarge | MoreShare | MoreWorkers | Split | WaitInWorkers
+            HandOver | SplitLong | MoreShare | MoreWorkers | Split | WaitInWorkers
         )
     }
 
@@ -70,13 +71,20 @@ pub(super) struct Facts<'a> {
     pub(super) load: &'a Load,
     pub(super) costs: &'a Costs,
     pub(super) block_bytes: u64,
+    /// Whether `combine` may move.
+    pub(super) may_combine: bool,
 }
 
 impl Facts<'_> {
     /// The policy to adopt before any trial. It is only ever a safe one, with no workers.
     pub(super) fn prediction(&self) -> Option<Proposal> {
         match self.regime.source {
-            Source::Cached => (!self.is_waiting()).then(|| self.batch()),
+            Source::Cached
+                if self.is_waiting() || self.io_bytes(&self.incumbent) > BATCH_BYTES / 6.0 =>
+            {
+                None
+            }
+            Source::Cached => Some(self.batch()),
             Source::Cold if self.is_sequential() => None,
             _ => Some(self.fill_device()),
         }
@@ -100,6 +108,7 @@ impl Facts<'_> {
         let wanted = [
             (handing && (!copying || incumbent.workers.is_none())).then(|| self.no_workers()),
             (!cached || self.is_waiting() && !handing).then(|| self.fill_device()),
+            (may_hand_over && sequential).then(|| self.split_long()),
             (may_hand_over && copying).then(|| self.split()),
             (may_hand_over && copying).then(|| self.hand_over()),
             (handing && copying && incumbent.workers.is_none()).then(|| self.split()),
@@ -108,11 +117,10 @@ impl Facts<'_> {
             (handing && shares[0] > 0.0).then(|| self.share(Move::LessShare, shares[0])),
             (handing && incumbent.async_share < 1.0)
                 .then(|| self.share(Move::MoreShare, shares[1].min(1.0))),
-            sequential.then(|| self.combine(Move::Longer, 2.0)),
+            sequential.then(|| self.combine(Move::Longer, 4.0)),
             Some(self.depth(Move::Deeper, 2.0)),
             Some(self.depth(Move::Shallower, 0.5)),
             sequential.then(|| self.combine(Move::Shorter, 0.5)),
-            (may_hand_over && sequential).then(|| self.hand_over_large()),
             (cached && (handing || !self.is_waiting())).then(|| self.batch()),
             (handing && copying && !cached).then(|| self.no_workers()),
             // Workers outlive their trial, so more are tried only if each can have a core.
@@ -159,7 +167,8 @@ impl Facts<'_> {
 
     /// The blocks in an I/O under `policy`.
     fn blocks(&self, policy: &Policy) -> f64 {
-        match policy.combine == self.incumbent.combine || !self.is_sequential() {
+        match policy.combine == self.incumbent.combine || !self.is_sequential() || !self.may_combine
+        {
             true => self.load.blocks_per_io(),
             false => policy.combine.into(),
         }
@@ -286,9 +295,9 @@ impl Facts<'_> {
         }
     }
 
-    /// Keeps the consumer and the workers equally busy.
-    fn split(&self) -> Proposal {
-        let blocks = self.blocks(&self.incumbent);
+    /// Keeps the consumer and the workers equally busy, with I/Os of the size that `policy` allows.
+    fn balanced(&self, idea: Move, policy: Policy) -> Proposal {
+        let blocks = self.blocks(&policy);
         let balance = |(copy, work): (f64, f64)| {
             let saved = (copy - self.costs.hand_over_ns.unwrap_or(0.0) / blocks).max(0.0);
             (work + copy) / (copy / f64::from(self.spare_cores()) + saved).max(1.0)
@@ -298,32 +307,30 @@ impl Facts<'_> {
             .copy_ns
             .zip(self.costs.work_ns)
             .map_or(0.5, balance);
-        // It errs towards the workers, since one that runs dry sleeps and has to be woken.
-        let share = ((share / SHARE_STEP + 1.0).round() * SHARE_STEP).min(1.0);
+        // A worker that runs dry sleeps, and waking it costs as much as a short copy. So it gets more of those.
+        let lean = f64::from(self.io_bytes(&policy) < BATCH_BYTES);
+        let share = ((share / SHARE_STEP + lean).round() * SHARE_STEP).clamp(SHARE_STEP, 1.0);
         let reason = format!(
             "{}, so handing over {:.0}% should keep the consumer and the workers equally busy",
             self.copy_figures(),
             share * 100.0
         );
         Proposal {
-            idea: Move::Split,
-            policy: self.to_workers(self.incumbent, share),
+            idea,
+            policy: self.to_workers(policy, share),
             reason,
         }
     }
 
-    fn hand_over_large(&self) -> Proposal {
+    fn split(&self) -> Proposal {
+        self.balanced(Move::Split, self.incumbent)
+    }
+
+    /// Longer I/Os need fewer hand-overs.
+    fn split_long(&self) -> Proposal {
         let mut policy = self.incumbent;
-        policy.combine = 64;
-        let reason = format!(
-            "{}, and larger I/Os need fewer hand-overs",
-            self.copy_figures()
-        );
-        Proposal {
-            idea: Move::HandOverLarge,
-            policy: self.to_workers(policy, self.split().policy.async_share),
-            reason,
-        }
+        policy.combine = LONG_COMBINE;
+        self.balanced(Move::SplitLong, policy)
     }
 
     fn wait_in_workers(&self) -> Proposal {
@@ -345,7 +352,7 @@ impl Facts<'_> {
         let mut policy = self.inline();
         policy.ramp = Ramp::OnWait;
         if self.is_sequential() && self.regime.slow_device {
-            policy.combine = policy.combine.max(64);
+            policy.combine = policy.combine.max(LONG_COMBINE);
         }
         let device_ns = self
             .costs

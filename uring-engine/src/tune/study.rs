@@ -1,7 +1,7 @@
 //! The search for the best policy in one regime: what to try next, and when.
 
 use ringtune_model::profile::Evidence;
-use ringtune_model::{Complete, Policy, Regime, Source, Trial};
+use ringtune_model::{Complete, Key, Policy, Regime, Source, Trial};
 
 use super::costs::Costs;
 use super::load::Load;
@@ -14,11 +14,15 @@ use super::{Config, MS};
 const GRANT_NS: f64 = 25e6;
 const INCOME: f64 = 0.01;
 const MOST_CREDIT_NS: f64 = 75e6;
+/// The first figures of a load are those of its page faults, so the first trial waits this long.
+const WARM_UP_NS: u64 = 15 * MS;
 /// The rest after the first round. Each later one is three times as long, up to the longest.
-const FIRST_REST_NS: u64 = 500 * MS;
+const FIRST_REST_NS: u64 = 150 * MS;
 const LONGEST_REST_NS: u64 = 60_000 * MS;
+/// A search that starts over does so within this time.
+const REOPEN_NS: u64 = 500 * MS;
 /// The gain that a challenger must show, by round. It grows, so that a steady load settles.
-const MARGINS: [f64; 5] = [0.01, 0.02, 0.04, 0.07, 0.1];
+const MARGINS: [f64; 6] = [0.01, 0.01, 0.02, 0.04, 0.07, 0.1];
 /// What a challenger must gain besides if it needs more threads, or may lose if it needs fewer.
 const THREAD_MARGIN: f64 = 0.02;
 /// The trial of a provisional policy that is hardly in doubt waits this long.
@@ -82,7 +86,7 @@ impl Study {
             contest: None,
             provisional: None,
             round: 0,
-            rest_until_ns: 0,
+            rest_until_ns: WARM_UP_NS,
             tried: Vec::new(),
             losers: Vec::new(),
             lead: None,
@@ -97,6 +101,7 @@ impl Study {
             load,
             costs: &self.costs,
             block_bytes: config.block_bytes,
+            may_combine: config.movable.contains(Key::Combine),
         }
     }
 
@@ -151,10 +156,10 @@ impl Study {
     /// Something has changed that the regime does not show, so the search starts over.
     pub(super) fn reopen(&mut self) {
         if self.contest.is_none() {
-            self.round = self.round.min(1);
+            self.round = self.round.min(2);
             self.rest_until_ns = self
                 .rest_until_ns
-                .min(self.clock_ns.saturating_add(FIRST_REST_NS));
+                .min(self.clock_ns.saturating_add(REOPEN_NS));
         }
     }
 
@@ -316,8 +321,7 @@ impl Study {
         } else {
             speed
         });
-        let is_too_early =
-            contest.idea.is_none() && contest.test.ratio().is_some_and(|ratio| ratio.pairs < 2);
+
         self.earn(
             rival.spent_ns as f64
                 * if excess[0] > excess[1] {
@@ -328,7 +332,7 @@ impl Study {
         );
         self.costs.learn(&held.load);
         self.costs.learn(&rival.load);
-        let Some(verdict) = verdict.filter(|_| !is_too_early) else {
+        let Some(verdict) = verdict else {
             return false;
         };
         if let Some(contest) = self.contest.take() {

@@ -70,7 +70,8 @@ impl Test {
         let best = self.ratios.iter().copied().fold(0.0, f64::max);
         let lead = median(self.ratios.iter().map(|ratio| ratio.ln())) - self.margin;
         match self.ratios.len() {
-            1 => best < 0.4,
+            // The first slice of a policy pays for page faults in buffers that are new.
+            1 => false,
             2 => best < 0.92,
             3..6 => lead < -0.03,
             6..14 => lead < 0.0,

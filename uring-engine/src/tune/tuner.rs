@@ -11,7 +11,7 @@ use ringtune_model::{
 use super::pair::{Pair, Slice};
 use super::study::Study;
 use super::watch::{Sight, Watch};
-use super::{Config, MS, Memory, costs};
+use super::{Config, MS, Memory};
 
 /// The time between observations: of a load that is new, steady, or not being tuned.
 const WATCHING_NS: u64 = 3 * MS;
@@ -258,8 +258,8 @@ impl Tuner {
                 config.start,
                 format!("the load is {regime}, for which no better policy is known yet"),
             );
+            study.costs.device_ns = self.watch.lone_io_ns;
             study.costs.learn(load);
-            costs::lower(&mut study.costs.device_ns, self.watch.lone_io_ns);
             let twin = studies
                 .iter()
                 .find(|(known, _)| known.distance(&regime) == 1);
