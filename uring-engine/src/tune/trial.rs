@@ -73,7 +73,7 @@ impl Test {
             // The first slice of a policy pays for page faults in buffers that are new.
             1 => false,
             2 => best < 0.92,
-            3..6 => lead < -0.03,
+            3..6 => lead < -0.03 && best < 1.25,
             6..14 => lead < 0.0,
             // A challenger that need only tie costs nothing to run, and takes longest to prove.
             pairs if self.margin < 0.0 => pairs >= 4 * MOST_PAIRS || lead < 0.0,

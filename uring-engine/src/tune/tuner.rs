@@ -18,6 +18,8 @@ const WATCHING_NS: u64 = 3 * MS;
 const HOLDING_NS: u64 = 20 * MS;
 const RESTING_NS: u64 = 100 * MS;
 const GAUGE_NS: u64 = 2 * MS;
+/// The kernel's read-ahead comes in bursts, and a slice must span several.
+const READ_AHEAD_SLICE_NS: u64 = 20 * MS;
 const KEPT_CHANGES: usize = 256;
 
 #[derive(Debug)]
@@ -212,11 +214,10 @@ impl Tuner {
                 .study(|study, config| study.challenger(config, &load))
                 .flatten()
         {
-            let shortest_ns = self
-                .config
-                .slice
-                .as_nanos()
-                .clamp(MS.into(), u64::MAX.into()) as u64;
+            let is_bursty =
+                regime.source == Source::Cold && regime.run_blocks == Regime::SEQUENTIAL;
+            let shortest_ns = self.config.slice.as_nanos().min(u64::MAX.into()) as u64;
+            let shortest_ns = shortest_ns.max(if is_bursty { READ_AHEAD_SLICE_NS } else { MS });
             self.phase = Phase::Trying(Pair::new(
                 [self.incumbent, challenger],
                 self.lots.bool(),

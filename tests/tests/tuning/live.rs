@@ -1,0 +1,122 @@
+//! What the tuner does on a disk that takes 1 ms, where the best policy is beyond doubt.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ringtune_tests::product::{self, ringtune};
+use ringtune_tests::slow_disk::{Filesystem, SlowDisk};
+use serde_json::Value;
+
+struct Disk {
+    file: PathBuf,
+    _disk: SlowDisk,
+}
+
+impl Disk {
+    fn new() -> Self {
+        let disk = SlowDisk::builder()
+            .size(256 << 20)
+            .filesystem(Filesystem::Ext4)
+            .start()
+            .unwrap();
+        let file = disk.dir().join("data");
+        product::noise_file(&file, 64 << 20, 1);
+        disk.set_delay(Duration::from_millis(1)).unwrap();
+        Self { file, _disk: disk }
+    }
+
+    fn run(&self, options: &str) -> Value {
+        product::json(
+            ringtune(["run", "--json", "--workload=random"])
+                .arg(&self.file)
+                .args(options.split(' ')),
+        )
+    }
+}
+
+fn depth(policy: &Value) -> u64 {
+    policy["depth"].as_u64().unwrap()
+}
+
+#[test]
+fn it_deepens_the_queue_probed_or_not_with_jobs_and_across_short_scans() {
+    let disk = Disk::new();
+    for options in ["--jobs=1", "--no-probes", "--jobs=2", "--scan-blocks=256"] {
+        let report = disk.run(&format!("--direct --duration=2s {options}"));
+        let changes = report["tuner"]["changes"].as_array().unwrap();
+        assert!(
+            changes.iter().any(|change| depth(&change["to"]) > 16),
+            "{options}: {}",
+            report["tuner"]
+        );
+        assert!(
+            report["stream"]["avg_ios_in_flight"].as_f64().unwrap() > 16.0,
+            "{options}"
+        );
+        assert_eq!(changes.last().unwrap()["to"], report["policy"], "{options}");
+    }
+}
+
+#[test]
+fn a_pinned_key_does_not_move() {
+    let report = Disk::new().run("--direct --duration=1s --set=depth=4");
+    assert_eq!(report["stream"]["ios_in_flight"]["max"], 4);
+}
+
+#[test]
+fn a_bound_on_latency_that_no_queue_can_meet_keeps_it_from_growing() {
+    let report = Disk::new().run("--direct --duration=2s --max-p99=1ms");
+    assert!(depth(&report["policy"]) <= 32, "{}", report["tuner"]);
+}
+
+#[test]
+fn a_paced_consumer_is_recognised() {
+    let folder = product::scratch();
+    let file = folder.path().join("data");
+    product::noise_file(&file, 16 << 20, 1);
+    let report =
+        product::json(ringtune(["run", "--json", "--rate=20MiB", "--duration=1500ms"]).arg(&file));
+    assert_eq!(report["tuner"]["activity"], "paced", "{}", report["tuner"]);
+    assert_eq!(report["policy"]["workers"], Value::Null);
+}
+
+#[test]
+fn what_is_learned_in_each_regime_is_saved_applied_and_tuned_on_from() {
+    let (disk, folder) = (Disk::new(), product::scratch());
+    let (cached, profile) = (
+        folder.path().join("data"),
+        folder.path().join("profile.toml"),
+    );
+    product::noise_file(&cached, 16 << 20, 2);
+    let (cached, profile) = (cached.display(), profile.display());
+    let phases =
+        format!("--phase=direct,duration=1500ms --phase=path={cached},workload=seq,duration=500ms");
+    disk.run(&format!("{phases} --save-profile={profile}"));
+
+    let saved = product::json(&mut ringtune([
+        "profile",
+        "export",
+        &profile.to_string(),
+        "--format=json",
+    ]));
+    let entries = saved["entries"].as_array().unwrap();
+    let entry = |name: &str| {
+        entries
+            .iter()
+            .find(|entry| entry["name"].as_str().unwrap().starts_with(name))
+    };
+    let slow = &entry("read.direct-run1-slow").unwrap_or_else(|| panic!("{saved}"))["policy"];
+    assert!(
+        depth(slow) > 16 && entry("read.cached-seq").is_some(),
+        "{saved}"
+    );
+    assert_eq!(saved["machine"]["filesystem"], "ext4");
+
+    let applied = disk.run(&format!("--direct --duration=500ms --policy={profile}"));
+    assert_eq!(
+        (&applied["policy"], &applied["tuner"]["trials"]),
+        (slow, &0.into())
+    );
+    let continued = disk.run(&format!("--direct --duration=1s --start-from={profile}"));
+    assert_eq!(&continued["tuner"]["changes"][0]["to"], slow);
+}
