@@ -99,7 +99,8 @@ impl Profile {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ProfileError> {
         let path = path.as_ref();
         let source = text::read(path, MAX_BYTES).map_err(|error| error.to_string());
-        let profile = source.and_then(|source| parse::profile(&source));
+        // Text that is copied from a web page has no-break spaces, which TOML does not take.
+        let profile = source.and_then(|source| parse::profile(&source.replace('\u{a0}', " ")));
         profile.map_err(|cause| ProfileError {
             path: text::path(path),
             cause,

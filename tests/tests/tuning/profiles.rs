@@ -26,7 +26,9 @@ impl Folder {
     /// `ringtune run` on a small file.
     fn run(&self, option: &str, profile: &Path) -> Command {
         let mut command = ringtune(["run", "--no-probes", "--json", option]);
-        command.arg(profile).arg(self.file("data", [7; 1 << 20]));
+        command
+            .arg(profile)
+            .arg(self.file("data", vec![7; 1 << 20]));
         command
     }
 }
@@ -59,7 +61,7 @@ fn a_profile_as_editors_save_it_shows_as_the_clean_one_does() {
         .collect();
     let spaced = VERSION_1
         .replace('\n', "  \n\n\t")
-        .replace("depth =", "Depth\t=");
+        .replace("depth =", "Depth\t=\u{a0}");
     for saved in [
         format!("\u{feff}{}", VERSION_1.replace('\n', "\r\n")).into_bytes(),
         spaced.into_bytes(),

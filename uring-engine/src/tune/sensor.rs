@@ -94,7 +94,8 @@ impl Sensor {
             .map(|each| each * counters.engines as f64 + counters.wait_ns as f64);
         self.demand = wanted_ns
             .filter(|_| counters.open_ns > 0)
-            .map(|wanted| (wanted / counters.open_ns as f64).min(1.0));
+            .map(|wanted| (wanted / counters.open_ns as f64).min(1.0))
+            .or(self.demand);
         if let Some((busy, before)) = schedule.busy_ns.zip(earlier.busy_ns) {
             let others_ns = busy
                 .saturating_sub(before)

@@ -51,7 +51,7 @@ pub struct Args {
     /// The folder for bench.txt, bench.json and bench.svg
     #[arg(long, value_name = "DIR", default_value = "ringtune-bench")]
     out: PathBuf,
-    /// Longer runs, more pairs, and the tuner unprobed too: about two hours, not 15 minutes
+    /// Longer runs, more pairs, and the tuner unprobed too: about two hours in place of 15 minutes
     #[arg(long)]
     full: bool,
     /// Go on from the samples in --out
@@ -66,7 +66,7 @@ pub struct Args {
     /// How many pairs to take; verdicts need 9 [default: 9, or 21 with --full]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000))]
     pairs: Option<u16>,
-    /// How long auto runs, learning included; fixed policies get a tenth [default: 2s, or 5s with --full]
+    /// How long auto runs, learning included; fixed policies get a tenth [default: 1600ms, or 5s with --full]
     #[arg(long, value_name = "T", value_parser = units::parse_duration)]
     duration: Option<Duration>,
     /// The size of each of the two scratch files; that in --slow-dir is a quarter
@@ -116,9 +116,9 @@ impl Args {
     }
 
     fn method(&self) -> Result<Method> {
-        let auto = self
-            .duration
-            .unwrap_or(Duration::from_secs(if self.full { 5 } else { 2 }));
+        let auto =
+            self.duration
+                .unwrap_or(Duration::from_millis(if self.full { 5000 } else { 1600 }));
         let lengths = Duration::from_millis(100)..=Duration::from_secs(3600);
         ensure!(
             lengths.contains(&auto),
