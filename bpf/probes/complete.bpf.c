@@ -111,6 +111,13 @@ static __always_inline bool in_own_submit_call(const struct tracked *request,
     return peek(peek(ctx->rings)->sq.head) == request->batch;
 }
 
+// The program counts a request that it had to wait for as in flight until it reads the completion.
+static __always_inline void extend_run(struct ring *ring, struct io_ring_ctx *ctx) {
+    __u32 tail = peek(ctx->cached_cq_tail);
+    ring->run_length = tail == ring->run_end + 1 ? at_most(ring->run_length + 1, MAX_BATCH) : 1;
+    ring->run_end = tail;
+}
+
 static __always_inline void finish(__u64 ctx, __u64 address, __s64 result) {
     __u32 index;
     struct tracked *request = address ? find_live(address, TRACKED_REQUEST, &index) : NULL;
@@ -126,6 +133,8 @@ static __always_inline void finish(__u64 ctx, __u64 address, __s64 result) {
 
     bool plain = request->path == PATH_INLINE && !request->chained;
     bool at_once = plain && in_own_submit_call(request, (void *)ctx);
+    if (!at_once && request->flow != FLOW_APART)
+        extend_run(ring, (void *)ctx);
     // In its own submit call a completion has both of the ring's locks, and every other writer of
     // these counters needs one of them.
     bool alone = at_once && request->ring < OWN_SHARDS;

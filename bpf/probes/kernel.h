@@ -135,6 +135,7 @@ struct io_uring {
 
 struct io_rings {
     struct io_uring sq;
+    struct io_uring cq;
 };
 
 struct io_submit_link {
@@ -163,6 +164,7 @@ struct io_ring_ctx {
     unsigned int flags;
     struct io_rings *rings;
     unsigned int cached_sq_head;
+    unsigned int cached_cq_tail;
     unsigned int sq_entries;
     unsigned int cq_entries;
     struct io_file_table file_table;

@@ -80,6 +80,8 @@ struct ring {
     __u32 period;    // requests that the next timed one stands for
     __u32 last;      // where the latest request is tracked
     __u32 issuing;   // 1 while that request is timed and its inline attempt may still be running
+    __u32 run_end;   // where the latest unbroken run of awaited file completions ends in the queue
+    __u32 run_length;
     __u64 last_timed_ns;
     __u64 timed;
     __u64 overflows;

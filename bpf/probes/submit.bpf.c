@@ -171,6 +171,12 @@ static __always_inline __u64 file_requests_in_flight(const struct ring *ring) {
     return count;
 }
 
+// How many of the ring's latest awaited file completions the program has yet to read.
+static __always_inline __u64 unread(struct ring *ring, struct io_ring_ctx *ctx) {
+    __u32 head = ctx->rings->cq.head, ahead = ring->run_end - head;
+    return ahead > ctx->cached_cq_tail - head ? 0 : at_most(ahead, ring->run_length);
+}
+
 // The last request at this address ended unseen.
 __noinline int write_off(struct tracked *request) {
     struct ring *ring = request && request->kind == TRACKED_REQUEST ? ring_of(request) : NULL;
@@ -236,7 +242,8 @@ int BPF_PROG(rt_submit, struct io_kiocb *req) {
     flow->direct += request->direct;
     flow->forced += request->path; // so far it is inline (0) or forced (1)
     bool apart = request->flow == FLOW_APART;
-    __u64 depth = apart ? flow->submitted - flow->completed : file_requests_in_flight(ring);
+    __u64 depth = apart ? flow->submitted - flow->completed
+                        : file_requests_in_flight(ring) + unread(ring, context);
     flow->depth_sum += depth;
     request->depth = depth = at_most(depth, 0xffff);
     __u32 depth_log = log2_of(depth, sizeof request->depth);

@@ -106,7 +106,7 @@ fn mean_depth_is_within_a_tenth_of_fios() {
     let fio = fio.expect("fio runs");
     assert!(fio.json["jobs"][0]["iodepth_level"]["16"].as_f64() > Some(95.0));
     let depth = report.kernel.uring.shapes.depth.mean().expect("a depth");
-    assert!((14.4..=16.0).contains(&depth), "depth {depth}");
+    assert!((14.4..=17.6).contains(&depth), "depth {depth}");
 }
 
 #[test]
