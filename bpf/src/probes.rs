@@ -15,7 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::hooks::{Attached, descriptors, recursion_misses};
 use crate::load::{load, share, take};
 use crate::outliers::Outliers;
-use crate::rings::Rings;
+use crate::rings::{Retention, Rings};
 use crate::shared::Shared;
 use crate::signs::Keeper;
 use crate::{Error, Hook, Target, layout, tables};
@@ -35,8 +35,8 @@ pub struct Options {
     /// target has handed nothing over for this long, and go back on when it next does. The default
     /// is 0.1 s for this process, for ever with `slow`, and else 1 s.
     pub linger: Option<Duration>,
-    /// Save several megabytes: follow 16,384 requests at once instead of 65,536, and keep rows for
-    /// 64 rings that have ended instead of 256.
+    /// Stay small: follow 16,384 requests at once instead of 65,536, keep rows for 64 rings that
+    /// have ended instead of 256, and let go of a process's quiet rings beyond its latest 16.
     pub compact: bool,
 }
 
@@ -48,6 +48,15 @@ impl Options {
             (None, _) => Duration::from_secs(1),
         })
     }
+
+    fn retention(&self) -> Retention {
+        let (rows, per_process) = match self.compact {
+            true => (64, 16),
+            false => (256, usize::MAX),
+        };
+        Retention { rows, per_process }
+    }
+
     pub(crate) fn slow_ns(&self) -> u64 {
         self.slow.map_or(0, |slow| {
             u64::try_from(slow.as_nanos()).unwrap_or(u64::MAX).max(1)
@@ -93,10 +102,7 @@ impl Probes {
             host: share(&ebpf, "rt_host")?,
             shards: share(&ebpf, "rt_shards")?,
             devices: take(&mut ebpf, "rt_devices")?,
-            rings: Mutex::new(Rings::open(
-                &mut ebpf,
-                if options.compact { 64 } else { 256 },
-            )?),
+            rings: Mutex::new(Rings::open(&mut ebpf, options.retention())?),
             outliers: outliers.transpose()?.map(Mutex::new),
             programs: descriptors(&ebpf),
             _keeper: Keeper::start(ebpf, signs, options.linger(&target))?,

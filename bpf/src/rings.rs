@@ -1,5 +1,6 @@
 //! The probes' records of rings: reading them, and recycling those that are no longer used.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -13,12 +14,22 @@ use crate::shared::Shared;
 use crate::target::is_running;
 use crate::{Error, names};
 
-/// When records run short, a ring that has been quiet for this long gives up its own.
+/// No probe sees a ring close. So a ring that has been quiet for this long gives up its record when
+/// records run short, or when its process has too many newer ones.
 const QUIET_NS: u64 = 10_000_000_000;
 /// A record is closed for this long before it is reused, so that no probe still has it in hand.
 const GRACE_NS: u64 = 100_000_000;
 
 const SHAPES_BYTES: usize = size_of::<layout::Shapes>();
+
+/// How much is kept of rings that are no longer in use.
+#[derive(Clone, Copy)]
+pub struct Retention {
+    /// Rows of recycled rings.
+    pub rows: usize,
+    /// Records that a living process keeps, however quiet they are.
+    pub per_process: usize,
+}
 
 pub struct Rings {
     records: Shared<layout::Ring>,
@@ -29,8 +40,10 @@ pub struct Rings {
     closing: HashMap<usize, Closing>,
     /// The rows of the latest recycled rings. Older ones count only in the totals.
     remembered: VecDeque<Ring>,
-    most_remembered: usize,
+    retention: Retention,
     recycled_totals: Totals,
+    /// The part of those that belongs to each process that is still running.
+    recycled_by_process: BTreeMap<u32, Totals>,
     recycled_shapes: Shapes,
     /// Requests whose process ended with no completion seen.
     pub lost: u64,
@@ -42,7 +55,7 @@ struct Closing {
 }
 
 impl Rings {
-    pub fn open(ebpf: &mut Ebpf, most_remembered: usize) -> Result<Self, Error> {
+    pub fn open(ebpf: &mut Ebpf, retention: Retention) -> Result<Self, Error> {
         Ok(Self {
             records: share(ebpf, "rt_rings")?,
             shapes: take(ebpf, "rt_shapes")?,
@@ -50,8 +63,9 @@ impl Rings {
             free: take(ebpf, "rt_free_rings")?,
             closing: HashMap::new(),
             remembered: VecDeque::new(),
-            most_remembered,
+            retention,
             recycled_totals: Totals::default(),
+            recycled_by_process: BTreeMap::new(),
             recycled_shapes: Shapes::default(),
             lost: 0,
         })
@@ -72,12 +86,7 @@ impl Rings {
     }
 
     pub fn totals_by_process(&self, used: usize) -> BTreeMap<u32, Totals> {
-        let mut by_process = BTreeMap::<_, Totals>::new();
-        for ring in self.remembered.iter().filter(|ring| !ring.exited) {
-            let mut totals = ring.totals;
-            totals.workers = None;
-            *by_process.entry(ring.pid).or_default() += totals;
-        }
+        let mut by_process = self.recycled_by_process.clone();
         for (index, totals) in self.counters(used) {
             *by_process
                 .entry(self.records[index].pid.load(Relaxed))
@@ -104,11 +113,25 @@ impl Rings {
     pub fn recycle(&mut self, used: usize, now_ns: u64) -> Result<(), MapError> {
         let crowded = self.open_records(used).count() > self.records.len() / 2;
         let mut running = HashMap::new();
-        let counters: Vec<_> = self.counters(used).collect();
+        let mut has_ended =
+            |pid| pid != 0 && !*running.entry(pid).or_insert_with(|| is_running(pid));
+        self.recycled_by_process.retain(|pid, _| !has_ended(*pid));
+        for row in &mut self.remembered {
+            row.exited |= !self.recycled_by_process.contains_key(&row.pid);
+        }
+
+        let mut counters: Vec<_> = self.counters(used).collect();
+        counters.sort_by_cached_key(|(index, _)| {
+            Reverse(self.records[*index].last_timed_ns.load(Relaxed))
+        });
+        let mut held = HashMap::<_, usize>::new();
         for (index, totals) in counters {
             let record = &self.records[index];
             let pid = record.pid.load(Relaxed);
-            let exited = pid != 0 && !*running.entry(pid).or_insert_with(|| is_running(pid));
+            let exited = has_ended(pid);
+            let rank = held.entry(pid).or_default();
+            *rank += 1;
+            let surplus = crowded || *rank > self.retention.per_process;
             let settled = exited || unfinished(&totals) == 0;
             let quiet = now_ns.saturating_sub(record.last_timed_ns.load(Relaxed)) > QUIET_NS;
             match self.closing.get_mut(&index) {
@@ -118,7 +141,7 @@ impl Rings {
                         self.free(index, totals)?;
                     }
                 }
-                None if exited || (crowded && quiet && settled) => {
+                None if exited || (surplus && quiet && settled) => {
                     // The key is absent if the probe found the index full.
                     let _ = self
                         .index
@@ -145,7 +168,10 @@ impl Rings {
         totals.workers = None;
         self.recycled_totals += totals;
         self.recycled_shapes.merge(&row.shapes);
-        if self.remembered.len() == self.most_remembered {
+        if !row.exited {
+            *self.recycled_by_process.entry(row.pid).or_default() += totals;
+        }
+        if self.remembered.len() == self.retention.rows {
             self.remembered.pop_front();
         }
         self.remembered.push_back(row);

@@ -103,6 +103,26 @@ fn records_are_reused_as_processes_come_and_go() {
 }
 
 #[test]
+fn a_living_process_keeps_its_totals_but_few_of_its_closed_rings() {
+    const RINGS: u64 = 200;
+    let file = Data::new().open();
+    let probes = attach(Target::ThisProcess, &compact());
+    // All are open at once, or the kernel would give them one address.
+    let mut rings: Vec<_> = (0..RINGS).map(|_| Ring::new(8, 0)).collect();
+    for ring in &mut rings {
+        ring.run(1, 1, |number| block(&file, number));
+    }
+    drop(rings);
+    let rows = || probes.snapshot().expect("a snapshot").rings.len() as u64;
+    assert_eq!(rows(), RINGS);
+
+    wait_until("16 records and 64 rows are left", || rows() == 16 + 64);
+    let own = probes.totals_by_process()[&std::process::id()];
+    assert_eq!(own.reads.completed, RINGS);
+    assert_eq!(probes.totals().reads.completed, RINGS);
+}
+
+#[test]
 fn requests_that_do_not_fit_are_counted_as_lost() {
     const RECEIVES: u64 = 20_000;
     let probes = attach(Target::ThisProcess, &compact());
