@@ -28,6 +28,7 @@ pub(super) enum Move {
     WaitInWorkers,
     FillDevice,
     Return,
+    Rematch,
     Retreat,
     Deeper,
     Shallower,
@@ -365,11 +366,19 @@ impl Facts<'_> {
         let busy_ns = (busy_ns * self.blocks(&policy) / self.blocks(&self.incumbent)).max(1000.0);
         // Even a fast device gains from a queue, which spreads the cost of its doorbells and interrupts.
         let fewest = (QUEUE_BYTES / self.io_bytes(&policy)).clamp(16.0, 128.0);
-        let policy = self.at_depth(policy, (4.0 * device_ns / busy_ns).clamp(fewest, 256.0));
+        let needed = 4.0 * device_ns / busy_ns;
+        let policy = self.at_depth(policy, needed.clamp(fewest, 256.0));
         let (device, busy) = (units::time(device_ns), units::time(busy_ns));
-        let reason = format!(
-            "the device takes {device} over an I/O and the consumer is ready for one every {busy}"
-        );
+        let reason = if needed < fewest {
+            format!(
+                "the device takes {device} over an I/O, and a queue of {} spreads the cost of its interrupts",
+                policy.depth
+            )
+        } else {
+            format!(
+                "the device takes {device} over an I/O and the consumer is ready for one every {busy}"
+            )
+        };
         Proposal {
             idea: Move::FillDevice,
             policy,

@@ -8,6 +8,7 @@ use super::load::Load;
 use super::pair::Slice;
 use super::propose::{Facts, Move, Proposal};
 use super::trial::{Test, Verdict};
+use super::watch::SHIFT;
 use super::{Config, MS};
 
 /// The time that trials may lose: this much at first and after each promotion, then 1% of all time.
@@ -31,6 +32,9 @@ const GRACE_NS: u64 = 2500 * MS;
 const OVERDUE_NS: u64 = 6000 * MS;
 /// One that was only predicted is given up after this long without a trial.
 const EXPIRED_NS: u64 = 10_000 * MS;
+/// What other threads gain depends on where the host runs them, which no regime shows. So once a
+/// policy has won by them, it and the one that it beat meet again this often, whichever is in force.
+const REMATCH_NS: u64 = 1000 * MS;
 /// A round ends here, even if challengers keep winning.
 const MOST_TRIALS: usize = 64;
 
@@ -64,6 +68,8 @@ pub(super) struct Study {
     credit_ns: f64,
     contest: Option<Contest>,
     provisional: Option<Provisional>,
+    /// The loser of the last such meeting, and when the next is due.
+    rematch: Option<(Policy, u64)>,
     round: u32,
     rest_until_ns: u64,
     /// The ideas and the policies that have lost in this round.
@@ -85,6 +91,7 @@ impl Study {
             credit_ns: GRANT_NS,
             contest: None,
             provisional: None,
+            rematch: None,
             round: 0,
             rest_until_ns: WARM_UP_NS,
             tried: Vec::new(),
@@ -228,6 +235,13 @@ impl Study {
                 test: Test::new(0.0),
             });
         }
+        let incumbent = config.allow(&self.incumbent);
+        if let Some((challenger, _)) = self.rematch.take_if(|(_, due_ns)| *due_ns <= self.clock_ns)
+            && threads(&config.allow(&challenger)) != threads(&incumbent)
+        {
+            let reason = "what other threads gain may have changed since this policy last ran";
+            return Some(self.contest(config, Move::Rematch, challenger, reason.into()));
+        }
         if self.clock_ns < self.rest_until_ns {
             return None;
         }
@@ -239,7 +253,6 @@ impl Study {
         } else {
             Vec::new()
         };
-        let incumbent = facts.incumbent;
         let is_new = |proposal: &Proposal| {
             let policy = config.allow(&proposal.policy);
             policy != incumbent
@@ -271,7 +284,11 @@ impl Study {
             self.end_round();
             return None;
         };
-        let challenger = config.allow(&policy);
+        Some(self.contest(config, idea, policy, reason))
+    }
+
+    fn contest(&self, config: &Config, idea: Move, policy: Policy, reason: String) -> Contest {
+        let [incumbent, challenger] = [self.incumbent, policy].map(|each| config.allow(&each));
         // Where nothing may be adopted on a guess, the start wins every tie.
         let costlier = match config.predict {
             true => threads(&challenger) - threads(&incumbent),
@@ -284,12 +301,12 @@ impl Study {
                     + THREAD_MARGIN * f64::from(more)
             }
         };
-        Some(Contest {
+        Contest {
             challenger,
             idea: Some(idea),
             reason,
             test: Test::new(margin),
-        })
+        }
     }
 
     fn end_round(&mut self) {
@@ -369,6 +386,16 @@ impl Study {
             return;
         };
         self.tried.push(idea);
+        let (winner, loser, edge) = match verdict {
+            Verdict::Promoted => (rival, held, gain),
+            Verdict::Rejected => (held, rival, lead),
+        };
+        let won_by_threads =
+            verdict == Verdict::Promoted && threads(&winner.policy) > threads(&loser.policy);
+        // The loss of a larger edge would show as a shift.
+        if (won_by_threads || idea == Move::Rematch) && edge.median < SHIFT {
+            self.rematch = Some((loser.policy, self.clock_ns.saturating_add(REMATCH_NS)));
+        }
         if verdict == Verdict::Rejected {
             self.losers.push(rival.policy);
             return;

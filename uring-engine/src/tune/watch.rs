@@ -17,7 +17,7 @@ const QUIET_NS: u64 = 1000 * MS;
 const SLOW_DEVICE_NS: f64 = 500_000.0;
 const HEAVY_NS_PER_8_KIB: f64 = 2000.0;
 /// Throughput that moves by this factor under one policy has shifted.
-const SHIFT: f64 = 2.0;
+pub(super) const SHIFT: f64 = 2.0;
 const SHIFT_WINDOWS: u32 = 3;
 
 /// What a full window showed.

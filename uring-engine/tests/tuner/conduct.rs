@@ -120,6 +120,25 @@ fn a_wrong_prediction_is_taken_back() {
 }
 
 #[test]
+fn workers_that_stop_helping_are_dropped_and_taken_back_within_3_s_each() {
+    // A fall of less than half, which the watch on the regime does not see.
+    let workers_hurt = |policy: &Policy| {
+        let mut load = workers_help(policy);
+        load.bytes_per_second = 5.0 * GIB * (1.0 - 0.15 * load.handed_share);
+        load
+    };
+    for seed in 0..9 {
+        let mut world = World::new(Config::default(), seed);
+        world.run(30.0, workers_help);
+        assert!(world.incumbent().hands_over(), "seed {seed}");
+        world.run(3.0, workers_hurt);
+        assert!(!world.incumbent().hands_over(), "seed {seed}");
+        world.run(3.0, workers_help);
+        assert!(world.incumbent().hands_over(), "seed {seed}");
+    }
+}
+
+#[test]
 fn paced_or_idle_demand_gets_no_trial() {
     let paced = |policy: &Policy| Behaviour {
         demand: 0.1,
