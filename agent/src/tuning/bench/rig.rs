@@ -19,6 +19,9 @@ use crate::tuning::profile::fio;
 
 /// A warm-up takes one such part of the time that is measured.
 const WARM_UP_PARTS: u32 = 4;
+/// Makes glibc grow one heap, for every thread, in transparent huge pages.
+const HUGE_HEAP: &str = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:\
+                         glibc.malloc.top_pad=4194304:glibc.malloc.arena_max=1";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Runner {
@@ -212,6 +215,11 @@ impl Rig {
             "--registerfiles",
             "--norandommap",
         ]);
+        if cell.source == Source::Direct {
+            // The pool is in huge pages. Small ones split each request into many segments.
+            command.args(["--iomem=malloc", "--iomem_align=4m"]);
+            command.env("GLIBC_TUNABLES", HUGE_HEAP);
+        }
         let output = self.output(command, cell.cores)?;
         // Its warnings come first, on the same stream.
         let start = output.iter().position(|byte| *byte == b'{').unwrap_or(0);
