@@ -90,10 +90,18 @@ impl fmt::Display for Lane {
         } = self;
         let counters = &stats.counters;
         writeln!(f, "policy    {policy}")?;
+        // As when all the work is unlinking.
+        if counters.ios + counters.hits == 0 {
+            return Ok(());
+        }
+        let hits = match self.direction {
+            Direction::Read => format!("{} hits, ", counters.hits),
+            _ => String::new(),
+        };
         writeln!(
             f,
-            "stream    {} I/Os, {} handed over, {} hits, {} waits",
-            counters.ios, counters.handed_over, counters.hits, counters.waits
+            "stream    {} I/Os, {} handed over, {hits}{} waits",
+            counters.ios, counters.handed_over, counters.waits
         )?;
         let means = [
             ("blocks an I/O", stats.avg_io_blocks()),
@@ -116,13 +124,14 @@ impl fmt::Display for Lane {
             ("ungets", counters.ungets),
             ("forwarded", counters.forwarded),
         ];
-        writeln!(
-            f,
-            "          {}",
-            events
-                .map(|(what, count)| format!("{count} {what}"))
-                .join(", ")
-        )?;
+        let events: Vec<_> = events
+            .iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(what, count)| format!("{count} {what}"))
+            .collect();
+        if !events.is_empty() {
+            writeln!(f, "          {}", events.join(", "))?;
+        }
         if tuner.trials + tuner.change_count > 0 {
             writeln!(
                 f,
