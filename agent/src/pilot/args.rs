@@ -1,13 +1,25 @@
-//! The options that choose a policy, and what they come to once they are checked.
+//! The options that choose an engine and a policy, and what they come to once they are checked.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use ringtune_model::{Direction, Key, Policy, Profile, text, units};
+use uring_engine::MethodKind;
 use uring_engine::tune::{Config, Memory, Tuner};
 
 use crate::usage;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Engine")]
+pub struct EngineArgs {
+    /// io_uring, sync, worker, uringlet, or auto (io_uring where it is allowed, else worker)
+    #[arg(long, value_name = "M", default_value = "io_uring")]
+    pub method: MethodKind,
+    /// The size of a block; a file's last one may be short
+    #[arg(long, value_name = "SIZE", value_parser = units::parse_size, default_value = "8KiB")]
+    pub block_size: u64,
+}
 
 #[derive(clap::Args, Clone, Debug)]
 #[command(next_help_heading = "Policy")]

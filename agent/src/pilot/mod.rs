@@ -17,7 +17,7 @@ use ringtune_model::{Direction, Policy, Profile, text};
 use uring_engine::Control;
 use uring_engine::tune::{Autopilot, Tuner};
 
-pub use args::{Choice, Plan, PolicyArgs};
+pub use args::{Choice, EngineArgs, Plan, PolicyArgs};
 pub use outcome::Outcome;
 
 use crate::{live, observe};

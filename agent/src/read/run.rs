@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ringtune_model::{text, units};
-use uring_engine::MethodKind;
 use uring_engine::checksum::PAGE_BYTES;
 
 use super::load::{Load, whole};
@@ -15,7 +14,7 @@ use super::session::Session;
 use super::timeline;
 use super::verify::Verify;
 use super::workload::{Order, Workload, list};
-use crate::pilot::PolicyArgs;
+use crate::pilot::{EngineArgs, PolicyArgs};
 use crate::{live, usage};
 
 const MAX_JOBS: u64 = 256;
@@ -48,17 +47,8 @@ pub struct Args {
     #[arg(long, value_name = "T", value_parser = timeline::parse_interval)]
     timeline: Option<Duration>,
 
-    /// io_uring, sync, worker, uringlet, or auto (io_uring where it is allowed, else worker)
-    #[arg(
-        long,
-        value_name = "M",
-        default_value = "io_uring",
-        help_heading = "Engine"
-    )]
-    method: MethodKind,
-    /// The size of a block; a file's last one may be short
-    #[arg(long, value_name = "SIZE", value_parser = units::parse_size, default_value = "8KiB", help_heading = "Engine")]
-    block_size: u64,
+    #[command(flatten)]
+    engine: EngineArgs,
     /// The size of each job's buffer pool
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size, default_value = "128MiB", help_heading = "Engine")]
     pool: u64,
@@ -75,7 +65,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
         let mut policy = self.policy.plan()?;
-        policy.block_size = self.block_size;
+        policy.block_size = self.engine.block_size;
         let setup = self.setup()?;
         let plan = Plan {
             phases: self.phases(&setup)?,
@@ -94,8 +84,8 @@ impl Args {
 
     fn setup(&self) -> Result<Setup> {
         let mut setup = Setup {
-            method: self.method,
-            block_bytes: self.block_size,
+            method: self.engine.method,
+            block_bytes: self.engine.block_size,
             pool_bytes: self.pool,
             jobs: self.jobs,
             seed: self.seed,
@@ -106,7 +96,7 @@ impl Args {
             .stripe
             .map(|bytes| setup.whole_blocks("--stripe", bytes))
             .transpose()?;
-        if self.verify == Some(Verify::Postgres) && self.block_size != PAGE_BYTES as u64 {
+        if self.verify == Some(Verify::Postgres) && self.engine.block_size != PAGE_BYTES as u64 {
             return Err(usage::error(
                 "--verify postgres checks 8KiB pages; leave out --block-size",
             ));

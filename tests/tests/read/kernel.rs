@@ -86,8 +86,8 @@ fn a_cold_scans_bytes_appear_on_its_device_and_only_its_file_is_evicted() {
     assert!(device_bytes(&neighbour, "") < MIB);
 }
 
-#[test]
-fn on_direct_random_reads_the_tuner_acts_within_8_s_and_the_probes_see_it() {
+/// 32 MiB on a disk that takes 4 ms.
+fn on_a_slow_disk() -> (SlowDisk, Data) {
     let disk = SlowDisk::builder()
         .filesystem(Filesystem::Ext4)
         .start()
@@ -98,6 +98,12 @@ fn on_direct_random_reads_the_tuner_acts_within_8_s_and_the_probes_see_it() {
     };
     product::noise_file(&data.path, 32 * MIB, 1);
     disk.set_delay(std::time::Duration::from_millis(4)).unwrap();
+    (disk, data)
+}
+
+#[test]
+fn on_direct_random_reads_the_tuner_acts_within_8_s_and_the_probes_see_it() {
+    let (_disk, data) = on_a_slow_disk();
 
     let report = probed(&data, "--workload random --direct --duration 8s");
     let change = &report["tuner"]["changes"][0];
@@ -119,16 +125,7 @@ fn on_direct_random_reads_the_tuner_acts_within_8_s_and_the_probes_see_it() {
 
 #[test]
 fn the_crc_holds_while_the_tuner_changes_the_policy() {
-    let disk = SlowDisk::builder()
-        .filesystem(Filesystem::Ext4)
-        .start()
-        .unwrap();
-    let data = Data {
-        path: disk.dir().join("data"),
-        ..Data::new(0)
-    };
-    product::noise_file(&data.path, 32 * MIB, 1);
-    disk.set_delay(std::time::Duration::from_millis(4)).unwrap();
+    let (_disk, data) = on_a_slow_disk();
 
     // At the starting depth of 16 these passes would take 8 s.
     let options = "--workload index-backward --direct --pool 16MiB --passes 8 --verify crc32";

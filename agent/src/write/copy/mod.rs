@@ -15,12 +15,12 @@ use ringtune_model::frame::Command;
 use ringtune_model::stream::Counters;
 use ringtune_model::{Direction, Key, text, units};
 use serde::Serialize;
-use uring_engine::{Control, MethodKind};
+use uring_engine::Control;
 
 use super::cost::Cost;
 use super::read_back::{self, Verify, cannot_read};
 use super::session::{self, Stop, throughput};
-use crate::pilot::{self, Outcome, Pilot, PolicyArgs};
+use crate::pilot::{self, EngineArgs, Outcome, Pilot, PolicyArgs};
 use crate::read::{allow_more_files, whole};
 use crate::{live, usage};
 use staging::Staging;
@@ -31,6 +31,7 @@ use transfer::Transfer;
 const BATCH_FILES: usize = 64;
 
 #[derive(clap::Args)]
+#[command(mut_arg("block_size", |size| size.default_value("64KiB")))]
 pub struct Args {
     /// A regular file, or a folder of regular files and folders
     #[arg(value_name = "SRC")]
@@ -48,17 +49,8 @@ pub struct Args {
     #[arg(long, value_name = "V", ignore_case = true)]
     verify: Option<Verify>,
 
-    /// io_uring, sync, worker, uringlet, or auto (io_uring where it is allowed, else worker)
-    #[arg(
-        long,
-        value_name = "M",
-        default_value = "io_uring",
-        help_heading = "Engine"
-    )]
-    method: MethodKind,
-    /// The size of a block; a file's last one may be short
-    #[arg(long, value_name = "SIZE", value_parser = units::parse_size, default_value = "64KiB", help_heading = "Engine")]
-    block_size: u64,
+    #[command(flatten)]
+    engine: EngineArgs,
     /// The size of each job's buffer pool
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size, default_value = "128MiB", help_heading = "Engine")]
     pool: u64,
@@ -100,9 +92,9 @@ struct Report {
 impl Args {
     pub fn run(self) -> Result<()> {
         let mut policy = self.policy.plan()?;
-        policy.block_size = self.block_size;
+        policy.block_size = self.engine.block_size;
         ensure!(
-            self.pool / 4 >= self.block_size,
+            self.pool / 4 >= self.engine.block_size,
             usage::error("a copy needs a --pool of at least 4 blocks")
         );
         let mut live = self.output.open()?;

@@ -34,10 +34,10 @@ struct Pair {
 
 impl<'a> Transfer<'a> {
     pub fn new(args: &'a Args, control: &Control) -> Result<Self> {
-        let (block_size, pool_bytes) = (args.block_size as usize, args.pool as usize);
+        let (block_size, pool_bytes) = (args.engine.block_size as usize, args.pool as usize);
         let engine = Engine::builder()
             .control(control)
-            .method(args.method)
+            .method(args.engine.method)
             .register_buffers(false);
         let engine = engine
             .block_size(block_size)
@@ -86,10 +86,10 @@ impl<'a> Transfer<'a> {
             "{} holds more than its size says; copy it with cp",
             text::path(source.path())
         );
-        let data = data_blocks(&source, self.args.block_size)
+        let data = data_blocks(&source, self.args.engine.block_size)
             .with_context(|| cannot_read(source.path()))?;
         let copy = self.create(&entry.under(to))?;
-        let offset = |block: u64| source.size().min(block * self.args.block_size);
+        let offset = |block: u64| source.size().min(block * self.args.engine.block_size);
         for blocks in &data {
             copy.reserve(offset(blocks.start)..offset(blocks.end))?;
         }

@@ -14,12 +14,12 @@ use anyhow::{Context, Result};
 use ringtune_model::stream::Counters;
 use ringtune_model::{Direction, text, units};
 use tempfile::TempDir;
-use uring_engine::{Control, MethodKind};
+use uring_engine::Control;
 
 use super::read_back::Verify;
 use super::session::{self, Stop};
 use crate::live;
-use crate::pilot::{Pilot, PolicyArgs};
+use crate::pilot::{EngineArgs, Pilot, PolicyArgs};
 use crate::read::{allow_more_files, whole};
 use plan::{Plan, Workload};
 use report::Report;
@@ -68,17 +68,8 @@ pub struct Args {
     #[arg(long)]
     keep: bool,
 
-    /// io_uring, sync, worker, uringlet, or auto (io_uring where it is allowed, else worker)
-    #[arg(
-        long,
-        value_name = "M",
-        default_value = "io_uring",
-        help_heading = "Engine"
-    )]
-    method: MethodKind,
-    /// The size of a block
-    #[arg(long, value_name = "SIZE", value_parser = units::parse_size, default_value = "8KiB", help_heading = "Engine")]
-    block_size: u64,
+    #[command(flatten)]
+    engine: EngineArgs,
     /// The most that each job keeps dirty
     #[arg(long, value_name = "SIZE", value_parser = units::parse_size, default_value = "128MiB", help_heading = "Engine")]
     pool: u64,
@@ -95,7 +86,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Result<()> {
         let mut policy = self.policy.plan()?;
-        policy.block_size = self.block_size;
+        policy.block_size = self.engine.block_size;
         let mut plan = Plan::new(&self)?;
         let mut live = self.output.open()?;
         allow_more_files();

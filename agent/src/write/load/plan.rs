@@ -77,7 +77,7 @@ impl Plan {
                 "that makes over {MOST_FILES} files; lower --files or --jobs"
             ))
         );
-        let least = all_files.saturating_mul(args.block_size).max(1);
+        let least = all_files.saturating_mul(args.engine.block_size).max(1);
         let size = args.size.unwrap_or(match args.workload {
             Wal => least.max(16 << 20),
             Unlink => least,
@@ -96,7 +96,7 @@ impl Plan {
             jobs: args.jobs,
             files,
             file_blocks: size / least,
-            block_bytes: args.block_size,
+            block_bytes: args.engine.block_size,
             clients: args.clients.unwrap_or(16) as usize,
             record_bytes: args.record_size.unwrap_or(512),
             passes: (args.passes).unwrap_or(args.duration.map_or(1, |_| u64::MAX)),
@@ -104,7 +104,7 @@ impl Plan {
             direct: args.direct,
             verify: args.verify.is_some(),
             seed: args.seed,
-            method: args.method,
+            method: args.engine.method,
             pool_bytes: args.pool,
         };
         plan.refuse_excess().map(|()| plan)
