@@ -4,6 +4,7 @@
 mod fuzz;
 mod launch;
 mod live;
+mod mode;
 mod observe;
 mod pilot;
 mod postgres;

@@ -30,5 +30,5 @@ mod target;
 
 pub use error::Error;
 pub use hooks::{Hook, optional_hooks};
-pub use probes::{Options, Probes};
+pub use probes::{Options, Probes, idle_ns};
 pub use target::{Target, is_running};

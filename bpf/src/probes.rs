@@ -216,7 +216,7 @@ fn now_ns() -> u64 {
 }
 
 /// The time that all cores have spent idle, waiting for I/O or not.
-fn idle_ns() -> Option<u64> {
+pub fn idle_ns() -> Option<u64> {
     let line = BufReader::new(File::open("/proc/stat").ok()?)
         .lines()
         .next()?

@@ -16,9 +16,10 @@ use uring_engine::wire::{Channel, Peer};
 use super::embedders::Embedders;
 use super::metrics::Tally;
 use super::settings::Settings;
-use super::status::{Host, Kind, Mode, Program, Status, Tuned};
+use super::status::{Host, Program, Role, Status, Tuned};
 use super::store::Store;
 use super::{files, lock, process};
+use crate::mode::Mode;
 use crate::steer::{self, Steering, Terms};
 
 /// The parts that can fail while the rest goes on.
@@ -97,19 +98,12 @@ impl Agent {
         let mut current = lock(&self.mode);
         *current = mode;
         self.embedders.set_mode(mode);
-        self.steering.set_mode(match mode {
-            Mode::Tuning => steer::Mode::Tune,
-            Mode::Frozen => steer::Mode::Freeze,
-            Mode::Off => steer::Mode::Off,
-        });
+        self.steering.set_mode(mode);
     }
 
     /// Puts a mode in force, and then saves it, so that a slow or full disk cannot delay `off`.
     pub fn set_mode(&self, mode: Mode) -> Result<()> {
-        // Freezing holds things as they are, and so must not bring back what `off` took away.
-        if (self.mode(), mode) == (Mode::Off, Mode::Frozen) {
-            return Ok(());
-        }
+        let mode = self.mode().then(mode);
         self.apply_mode(mode);
         self.notice(mode.meaning().into());
         self.store.save_mode(|| self.mode()).with_context(|| {
@@ -148,20 +142,7 @@ impl Agent {
 
     /// Every embedder, and the steered processes that read last.
     pub fn tuned(&self) -> Vec<Tuned> {
-        let steered = |(pid, subject)| {
-            Some(Tuned {
-                program: steered_program(pid)?,
-                pid,
-                link: None,
-                subject,
-            })
-        };
-        let mut tuned: Vec<_> = self
-            .steering
-            .members()
-            .into_iter()
-            .filter_map(steered)
-            .collect();
+        let mut tuned = Tuned::steered(&self.steering);
         tuned.extend(self.embedders.tuned());
         if self.mode() == Mode::Off {
             for Tuned { subject, .. } in &mut tuned {
@@ -183,21 +164,11 @@ impl Agent {
 
     /// As much as `peer` may see.
     pub fn status(&self, peer: Peer) -> Status {
-        let visible = |tuned: &Tuned| peer.is_trusted() || tuned.program.uid == peer.uid;
         Status {
-            schema: 1,
-            version: env!("CARGO_PKG_VERSION").into(),
-            pid: std::process::id(),
             uptime_ns: self.uptime_ns(),
-            mode: self.mode(),
             unprobed: self.probes.as_ref().err().cloned(),
             host: peer.is_trusted().then(|| self.host()),
-            tuned: self
-                .tuned()
-                .into_iter()
-                .filter(visible)
-                .map(Into::into)
-                .collect(),
+            ..Status::new(Role::Agent, self.mode(), self.tuned(), peer)
         }
     }
 
@@ -300,18 +271,10 @@ impl Agent {
     }
 }
 
-fn steered_program(pid: u32) -> Option<Program> {
-    process::identify(pid).map(|(name, uid)| Program {
-        kind: Kind::Steered,
-        uid,
-        name,
-    })
-}
-
 fn terms(settings: &Settings, store: &Arc<Store>) -> Terms {
     let store = Arc::clone(store);
     let memory = move |pid| {
-        steered_program(pid).map_or_else(Memory::default, |program| {
+        Program::steered(pid).map_or_else(Memory::default, |program| {
             store.memory(&program, Direction::Read)
         })
     };

@@ -1,10 +1,11 @@
-//! The commands that talk to a running agent.
+//! The commands that talk to a running agent, or to a `steer`.
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
+use std::{iter, thread};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use ringtune_model::frame::{Command, Frame};
 use ringtune_model::{text, units};
 use serde::de::DeserializeOwned;
@@ -13,6 +14,7 @@ use uring_engine::wire::{Channel, Request};
 
 use super::status::Status;
 use crate::live::{Format, Output, Source};
+use crate::steer::library;
 
 /// Long enough for the agent to save its mode on a busy disk.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -22,23 +24,73 @@ const LARGEST_REPLY_BYTES: usize = 32 << 20;
 
 #[derive(clap::Args)]
 pub struct Ask {
-    /// The agent's control socket
-    #[arg(long, value_name = "PATH", default_value = Link::SOCKET)]
-    socket: PathBuf,
+    /// Ask only at this control socket [default: the agent's, and that of every steer]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
     #[command(flatten)]
     format: Format,
 }
 
 impl Ask {
-    /// Makes a request that the agent answers with its status.
+    /// Makes a request that is answered with a status. It fails if any that listens does not obey.
     pub fn run(self, request: &Request) -> Result<()> {
         let printer = self.format.open()?;
-        let status: Status = Connection::open(&self.socket, PATIENCE)?.ask(request)?;
-        match request {
-            Request::Status => printer.report(&status, &status.to_string()),
-            _ => printer.report(&status, status.mode.meaning()),
+        let sockets: Vec<_> = match self.socket {
+            Some(socket) => vec![socket],
+            None => iter::once(Link::SOCKET.into())
+                .chain(library::sockets())
+                .collect(),
+        };
+        let (mut answers, mut failures) = (Vec::new(), Vec::new());
+        for (socket, outcome) in iter::zip(&sockets, ask_all(&sockets, request)) {
+            match outcome {
+                Ok(status) => answers.push(status),
+                Err(error) if is_vacant(&error) => {}
+                Err(error) => failures.push(explain(socket, &error).to_string()),
+            }
         }
+        if answers.is_empty() && failures.is_empty() {
+            return Err(explain(&sockets[0], &ErrorKind::NotFound.into()));
+        }
+        let mut answers = answers.into_iter();
+        if let Some(mut status) = answers.next() {
+            status.others = answers.collect();
+            match request {
+                Request::Status => printer.report(&status, &status.to_string()),
+                _ => printer.report(&status, &status.modes()),
+            }?;
+        }
+        ensure!(failures.is_empty(), failures.join("; "));
+        Ok(())
     }
+}
+
+/// Asks at once, so that one which has hung does not keep `off` from the rest.
+fn ask_all(sockets: &[PathBuf], request: &Request) -> Vec<io::Result<Status>> {
+    let ask = |socket| {
+        let mut channel = Channel::connect(socket, PATIENCE, LARGEST_REPLY_BYTES)?;
+        channel.request(request)?;
+        channel.reply()
+    };
+    thread::scope(|scope| {
+        let asking: Vec<_> = sockets
+            .iter()
+            .map(|socket| thread::Builder::new().spawn_scoped(scope, move || ask(socket)))
+            .collect();
+        let answers = asking.into_iter().map(|thread| {
+            thread?
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        });
+        answers.collect()
+    })
+}
+
+fn is_vacant(error: &io::Error) -> bool {
+    matches!(
+        error.kind(),
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused
+    )
 }
 
 #[derive(clap::Args)]
@@ -62,8 +114,7 @@ impl Top {
         };
         let mut live = self.output.open()?;
         live.run(&mut watcher)?;
-        let status: Status =
-            Connection::open(&self.socket, DASHBOARD_PATIENCE)?.ask(&Request::Status)?;
+        let status: Status = Connection::open(&self.socket)?.ask(&Request::Status)?;
         live.report(&status, &status.to_string())
     }
 }
@@ -74,8 +125,8 @@ struct Connection<'a> {
 }
 
 impl<'a> Connection<'a> {
-    fn open(socket: &'a Path, patience: Duration) -> Result<Self> {
-        let channel = Channel::connect(socket, patience, LARGEST_REPLY_BYTES)
+    fn open(socket: &'a Path) -> Result<Self> {
+        let channel = Channel::connect(socket, DASHBOARD_PATIENCE, LARGEST_REPLY_BYTES)
             .map_err(|error| explain(socket, &error))?;
         Ok(Self { channel, socket })
     }
@@ -94,7 +145,7 @@ impl<'a> Connection<'a> {
 fn explain(socket: &Path, error: &io::Error) -> anyhow::Error {
     let socket = text::path(socket);
     match error.kind() {
-        ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+        _ if is_vacant(error) => {
             anyhow!(
                 "no agent is listening at {socket}; start one with `sudo ringtune agent`, or name its socket with --socket"
             )
@@ -118,7 +169,7 @@ struct Watcher<'a> {
 impl<'a> Watcher<'a> {
     /// A connection's first frame only marks where the next one starts.
     fn connect(socket: &'a Path) -> Result<Connection<'a>> {
-        let mut connection = Connection::open(socket, DASHBOARD_PATIENCE)?;
+        let mut connection = Connection::open(socket)?;
         connection.ask::<Frame>(&Request::Frame)?;
         Ok(connection)
     }

@@ -14,11 +14,11 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 
 use super::agent::Agent;
 use super::settings::{Settings, Sources};
-use super::status::Mode;
 use super::store::Store;
 use super::view::View;
 use super::{files, heap, lock, metrics, socket};
 use crate::live::{self, Lines, Recorder};
+use crate::mode::Mode;
 
 const TRIM_EVERY: Duration = Duration::from_secs(10);
 
@@ -83,8 +83,10 @@ impl Args {
             metrics: None,
         };
         daemon.serve_metrics(metrics)?;
-        socket::serve(listener, Arc::clone(&daemon.agent))
-            .context("cannot start a thread; raise the limit on processes")?;
+        let agent = Arc::clone(&daemon.agent);
+        socket::serve(listener, move |channel, peer| {
+            socket::converse(channel, peer, &agent)
+        })?;
         // Finding the end of a long recording takes a while, and `off` must not wait for it.
         daemon.open_recording();
         let (socket, mode) = (text::path(&daemon.settings.socket), daemon.agent.mode());

@@ -16,8 +16,9 @@ use uring_engine::wire::{Channel, HEARTBEAT, Order, Peer, Reply, Slice};
 
 use super::lock;
 use super::process::{self, Handle};
-use super::status::{Kind, Mode, Program, Tuned};
+use super::status::{Kind, Program, Tuned};
 use super::store::Store;
+use crate::mode::Mode;
 use crate::pilot::feed;
 
 /// Fewer than root's connections, so that root's own embedders cannot keep `off` out.

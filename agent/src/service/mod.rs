@@ -10,6 +10,7 @@ mod metrics;
 mod process;
 mod settings;
 mod socket;
+mod standalone;
 mod status;
 mod store;
 mod view;
@@ -19,6 +20,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use uring_engine::wire::Request;
 
+pub use standalone::answer_for;
 #[cfg(test)]
 pub use {embedders::checked, metrics::respond, settings::Settings, store::parse_mode};
 
@@ -28,13 +30,13 @@ pub enum Command {
     Agent(daemon::Args),
     /// Show a running agent on the dashboard
     Top(client::Top),
-    /// Show what the agent is doing and tuning
+    /// Show what the agent, and each steer, is tuning
     Status(client::Ask),
-    /// Make the agent hold every policy as it is
+    /// Hold every policy as it is
     Freeze(client::Ask),
-    /// Let the agent tune again, after freeze or off
+    /// Tune again, after freeze or off
     Thaw(client::Ask),
-    /// Return every program that the agent tunes to its stock behaviour, at once
+    /// Return every tuned program to its stock behaviour, at once
     Off(client::Ask),
 }
 

@@ -7,14 +7,14 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use serde::Serialize;
 use uring_engine::wire::{Channel, LARGEST_REQUEST_BYTES, Peer, Reply, Request};
 
 use super::agent::Agent;
 use super::lock;
-use super::status::Mode;
 use super::view::View;
+use crate::mode::Mode;
 
 /// How long a client may take over one message, or stay silent.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -24,6 +24,9 @@ const MOST_OF_OTHERS: usize = 512;
 const MOST_OF_A_USER: usize = 64;
 /// The pause after each request of another user, which bounds the work that they can cause.
 const PAUSE: Duration = Duration::from_millis(20);
+
+pub const ONLY_ROOT: &str =
+    "only root may change the tuning or see the whole host; run it with sudo";
 
 /// The open connections of each user; root's are under `None`.
 type Census = Arc<Mutex<BTreeMap<Option<u32>, usize>>>;
@@ -64,19 +67,22 @@ impl Drop for Place {
 }
 
 /// Serves `listener` for the rest of the process's life.
-pub fn serve(listener: UnixListener, agent: Arc<Agent>) -> io::Result<()> {
-    let census = Census::default();
+pub fn serve(
+    listener: UnixListener,
+    converse: impl Fn(&mut Channel, Peer) -> io::Result<()> + Send + Sync + 'static,
+) -> Result<()> {
+    let (census, converse) = (Census::default(), Arc::new(converse));
     let accept = move || {
         let mut channel = Channel::new(listener.accept()?.0, PATIENCE, LARGEST_REQUEST_BYTES);
         let peer = channel.peer()?;
         match Place::take(&census, peer) {
             Ok(place) => {
-                let agent = Arc::clone(&agent);
+                let converse = Arc::clone(&converse);
                 thread::Builder::new()
                     .name("client".into())
                     .spawn(move || {
                         // Only the client loses by a connection that fails, and it sees that itself.
-                        let _ = converse(&mut channel, peer, &agent);
+                        let _ = converse(&mut channel, peer);
                         drop(place);
                     })?;
             }
@@ -97,9 +103,11 @@ pub fn serve(listener: UnixListener, agent: Arc<Agent>) -> io::Result<()> {
         .name("control".into())
         .spawn(keep_accepting)
         .map(drop)
+        .context("cannot start a thread; raise the limit on processes")
 }
 
-fn converse(channel: &mut Channel, peer: Peer, agent: &Agent) -> io::Result<()> {
+/// The agent's side of one connection.
+pub fn converse(channel: &mut Channel, peer: Peer, agent: &Agent) -> io::Result<()> {
     let mut view: Option<View> = None;
     loop {
         let request = match channel.receive_request() {
@@ -115,12 +123,7 @@ fn converse(channel: &mut Channel, peer: Peer, agent: &Agent) -> io::Result<()> 
                 let Err(why) = agent.tune_embedder(channel, peer, direction, stock);
                 return answer::<()>(channel, Err(why));
             }
-            _ if !peer.is_trusted() => answer::<()>(
-                channel,
-                Err(anyhow::anyhow!(
-                    "only root may change the tuning or see the whole host; run it with sudo"
-                )),
-            ),
+            _ if !peer.is_trusted() => answer::<()>(channel, Err(anyhow!(ONLY_ROOT))),
             Request::Freeze => answer(channel, set_mode(Mode::Frozen)),
             Request::Thaw => answer(channel, set_mode(Mode::Tuning)),
             Request::Off => answer(channel, set_mode(Mode::Off)),
@@ -139,6 +142,6 @@ fn converse(channel: &mut Channel, peer: Peer, agent: &Agent) -> io::Result<()> 
     }
 }
 
-fn answer<T: Serialize>(channel: &mut Channel, outcome: Result<T>) -> io::Result<()> {
+pub fn answer<T: Serialize>(channel: &mut Channel, outcome: Result<T>) -> io::Result<()> {
     channel.send(&outcome.map_or_else(|error| Reply::Error(format!("{error:#}")), Reply::Ok))
 }

@@ -6,32 +6,25 @@ use std::net::SocketAddr;
 use ringtune_model::frame::Subject;
 use ringtune_model::{Activity, Direction, Policy, Regime, text, units};
 use serde::{Deserialize, Serialize};
+use uring_engine::wire::Peer;
 
-/// What the operator has asked of the tuners.
+use super::process;
+use crate::mode::Mode;
+use crate::steer::Steering;
+
+/// Which command is tuning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Mode {
-    Tuning,
-    Frozen,
-    Off,
+pub enum Role {
+    Agent,
+    Steer,
 }
 
-impl Mode {
-    pub const ALL: [Self; 3] = [Self::Tuning, Self::Frozen, Self::Off];
-
+impl Role {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Tuning => "tuning",
-            Self::Frozen => "frozen",
-            Self::Off => "off",
-        }
-    }
-
-    pub fn meaning(self) -> &'static str {
-        match self {
-            Self::Tuning => "tuning: programs that opted in are tuned",
-            Self::Frozen => "frozen: every policy is held until `ringtune thaw`",
-            Self::Off => "off: the programs that opted in are stock until `ringtune thaw`",
+            Self::Agent => "agent",
+            Self::Steer => "steer",
         }
     }
 }
@@ -64,6 +57,16 @@ pub struct Program {
     pub name: String,
 }
 
+impl Program {
+    pub fn steered(pid: u32) -> Option<Self> {
+        process::identify(pid).map(|(name, uid)| Self {
+            kind: Kind::Steered,
+            uid,
+            name,
+        })
+    }
+}
+
 /// One direction of one process that is being tuned. Its statistics are totals.
 #[derive(Clone, Debug)]
 pub struct Tuned {
@@ -74,18 +77,70 @@ pub struct Tuned {
     pub subject: Subject,
 }
 
+impl Tuned {
+    /// The steered processes that read last.
+    pub fn steered(steering: &Steering) -> Vec<Self> {
+        let member = |(pid, subject)| {
+            Some(Self {
+                program: Program::steered(pid)?,
+                pid,
+                link: None,
+                subject,
+            })
+        };
+        steering.members().into_iter().filter_map(member).collect()
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Status {
     pub schema: u32,
+    pub role: Role,
     pub version: String,
     pub pid: u32,
     pub uptime_ns: u64,
     pub mode: Mode,
     /// Why there are no probes.
     pub unprobed: Option<String>,
-    /// Absent unless root asks.
+    /// Absent unless root asks the agent.
     pub host: Option<Host>,
     pub tuned: Vec<Row>,
+    /// The rest of those that answered, when several did.
+    pub others: Vec<Self>,
+}
+
+impl Status {
+    /// Of this process, with as much of `tuned` as `peer` may see.
+    pub fn new(role: Role, mode: Mode, mut tuned: Vec<Tuned>, peer: Peer) -> Self {
+        tuned.retain(|tuned| peer.is_trusted() || tuned.program.uid == peer.uid);
+        Self {
+            schema: 1,
+            role,
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            uptime_ns: 0,
+            mode,
+            unprobed: None,
+            host: None,
+            tuned: tuned.into_iter().map(Into::into).collect(),
+            others: Vec::new(),
+        }
+    }
+
+    /// The mode of each that answered, a line for each.
+    pub fn modes(&self) -> String {
+        if self.others.is_empty() {
+            return self.mode.meaning().into();
+        }
+        let line = |each: &Self| {
+            let (role, meaning) = (each.role.name(), each.mode.meaning());
+            format!("{role} (pid {}) is {meaning}\n", each.pid)
+        };
+        std::iter::once(self)
+            .chain(&self.others)
+            .map(line)
+            .collect()
+    }
 }
 
 /// What only root sees.
@@ -144,7 +199,7 @@ impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut line = |label: &str, words: &str| writeln!(f, "{label:<10}{}", text::safe(words));
         line(
-            "agent",
+            self.role.name(),
             &format!(
                 "{}, pid {}, up {}",
                 self.version,
@@ -180,7 +235,7 @@ impl fmt::Display for Status {
         if self.tuned.is_empty() {
             line(
                 "tuned",
-                if self.host.is_some() {
+                if rustix::process::geteuid().is_root() {
                     "nothing"
                 } else {
                     "nothing of yours"
@@ -199,7 +254,9 @@ impl fmt::Display for Status {
             )?;
             line("", &row.policy.to_string())?;
         }
-        Ok(())
+        self.others
+            .iter()
+            .try_for_each(|other| write!(f, "\n{other}"))
     }
 }
 

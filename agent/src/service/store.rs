@@ -14,7 +14,8 @@ use ringtune_model::{Direction, Profile, text};
 use uring_engine::tune::Memory;
 
 use super::lock;
-use super::status::{Kind, Mode, Program};
+use super::status::{Kind, Program};
+use crate::mode::Mode;
 
 /// Past this, the user with the most programs forgets the one that was started longest ago.
 const MOST_PROGRAMS: usize = 256;

@@ -6,7 +6,8 @@ use ringtune_model::frame::{Frame, Subject};
 use ringtune_model::kernel::Snapshot;
 
 use super::agent::Agent;
-use super::status::{Mode, Tuned};
+use super::status::Tuned;
+use crate::mode::Mode;
 use crate::observe;
 
 /// A frame carries this many of each tuner's latest changes; older ones are in the frames before.

@@ -19,11 +19,12 @@ use uring_engine::tune::Memory;
 use super::fleet::Untouched;
 use super::program::{self, Program};
 use super::report::Report;
-use super::{Mode, Steering, Terms, library, terms};
+use super::{Steering, Terms, library, terms};
 use crate::launch::{self, Launch};
 use crate::live::{self, Live, Source};
+use crate::mode::Mode;
 use crate::pilot::{Choice, Plan, PolicyArgs};
-use crate::{observe, usage};
+use crate::{observe, service, usage};
 
 /// Live findings are drawn from this much time, so that they do not flicker.
 const FINDINGS_WINDOW: Duration = Duration::from_secs(2);
@@ -59,7 +60,9 @@ struct Session {
     memory: Memory,
     observe: bool,
     program: Program,
-    steering: Steering,
+    steering: Arc<Steering>,
+    /// The mode that the user was last told of.
+    shown_mode: Mode,
     /// The probes, or why there are none.
     probes: Result<Arc<Probes>, String>,
     started: Instant,
@@ -106,9 +109,18 @@ impl Steer {
 
         let probes = self.attach(&plan, held.pid())?;
         let steering = Steering::start(board.as_file(), terms, probes.clone().ok())?;
-        if self.observe {
+        let steering = Arc::new(steering);
+        let _socket = if self.observe {
             steering.set_mode(Mode::Off);
-        }
+            None
+        } else {
+            let socket = library::socket_of(board.path());
+            service::answer_for(&steering, probes.clone().err(), &socket)
+                .inspect_err(|why| {
+                    live::note(&format!("`ringtune off` will not reach this run: {why:#}"));
+                })
+                .ok()
+        };
         let mut session = Session {
             name: text::safe(&self.command[0].to_string_lossy()),
             plan,
@@ -116,6 +128,7 @@ impl Steer {
             memory,
             observe: self.observe,
             program: Program::start(held)?,
+            shown_mode: steering.mode(),
             steering,
             probes,
             started: Instant::now(),
@@ -291,7 +304,12 @@ impl Source for Session {
             }
             Err(why) => frame.unprobed = Some(why),
         }
-        if self.steering.mode() != Mode::Off {
+        let mode = self.steering.mode();
+        if std::mem::replace(&mut self.shown_mode, mode) != mode {
+            frame.notices.push(mode.meaning().into());
+        }
+        if !self.observe {
+            frame.phase = (mode != Mode::Tuning).then(|| mode.name().into());
             frame.subjects.extend(
                 self.steering
                     .members()
@@ -328,15 +346,14 @@ impl Source for Session {
 
     fn command(&mut self, command: Command) -> Result<String> {
         ensure!(!self.observe, "--observe changes nothing");
+        let set_mode = |wanted| {
+            let mode = self.steering.mode().then(wanted);
+            self.steering.set_mode(mode);
+            mode.meaning().into()
+        };
         Ok(match command {
-            Command::Freeze => {
-                self.steering.set_mode(Mode::Freeze);
-                "frozen: each process keeps its policy".into()
-            }
-            Command::Thaw => {
-                self.steering.set_mode(Mode::Tune);
-                "thawed".into()
-            }
+            Command::Freeze => set_mode(Mode::Frozen),
+            Command::Thaw => set_mode(Mode::Tuning),
             Command::Set { key, value, .. } => {
                 self.steering.pin(key, &value)?;
                 format!("{key} is pinned at {value} in every process")

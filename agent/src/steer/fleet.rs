@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use anyhow::Result;
+use ringtune_bpf::idle_ns;
 use ringtune_model::frame::Subject;
 use ringtune_model::kernel::Totals;
 use ringtune_model::{Change, Direction, Key, Policy, TunerStatus};
@@ -14,7 +15,8 @@ use uring_engine::tune::Tuner;
 use super::board::Board;
 use super::meter::{self, Look, Meter};
 use super::process::{self, Standing};
-use super::terms::{self, Mode, STOCK, Terms};
+use super::terms::{self, STOCK, Terms};
+use crate::mode::Mode;
 
 const SHORTEST_WAIT: Duration = Duration::from_millis(2);
 /// The wait between looks while reads may come at any moment, and when there have long been none.
@@ -120,9 +122,9 @@ impl Fleet {
             board,
             latest: terms.config.start,
             terms,
-            mode: Mode::Tune,
+            mode: Mode::Tuning,
             readers: BTreeMap::new(),
-            load: (0, process::idle_ns(), None),
+            load: (0, idle_ns(), None),
             history: History::default(),
             tuned: 0,
             untouched: Vec::new(),
@@ -265,7 +267,7 @@ impl Fleet {
         let cores = |now: Option<u64>, then: Option<u64>| {
             Some(now?.saturating_sub(then?) as f64 / (now_ns - then_ns) as f64)
         };
-        let idle_ns = process::idle_ns();
+        let idle_ns = idle_ns();
         self.load = (now_ns, idle_ns, cores(idle_ns, idle_then_ns));
         for (pid, reader) in &mut self.readers {
             if let Some(member) = &mut reader.member {
@@ -310,7 +312,7 @@ impl Fleet {
     pub fn set_mode(&mut self, mode: Mode) {
         self.mode = mode;
         self.members()
-            .for_each(|member| member.tuner.freeze(mode != Mode::Tune));
+            .for_each(|member| member.tuner.freeze(mode != Mode::Tuning));
         self.post_all();
     }
 
@@ -366,7 +368,10 @@ impl Fleet {
         members.sort_by_key(|(pid, ..)| *pid);
         let subject = |(pid, _, member): (u32, u64, &Member)| {
             let mut subject = self.subject(format!("{} {pid}", member.name), member.posted);
-            subject.tuner = Some(member.tuner.status());
+            let tuner = subject.tuner.insert(member.tuner.status());
+            if self.mode == Mode::Off {
+                tuner.incumbent = STOCK;
+            }
             (pid, subject)
         };
         members.into_iter().map(subject).collect()
@@ -398,7 +403,7 @@ fn new_tuner(terms: &Terms, mode: Mode, pid: u32) -> Tuner {
     let mut config = terms.config.clone();
     config.seed = fastrand::u64(..);
     let mut tuner = Tuner::new(config, (terms.memory)(pid));
-    tuner.freeze(mode != Mode::Tune);
+    tuner.freeze(mode != Mode::Tuning);
     tuner
 }
 

@@ -1,6 +1,7 @@
 //! Puts the embedded library and the policy's memory where a steered program can read them, and
 //! cannot write to them.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, Permissions};
@@ -15,7 +16,11 @@ use rustix::process::geteuid;
 use tempfile::NamedTempFile;
 
 pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
+/// /run comes first because it is memory, but many hosts forbid running code from it.
+const ROOT_PARENTS: [&str; 2] = ["/run", "/var/lib"];
+const FOLDER: &str = "ringtune";
 const POLICY_PREFIX: &str = "policy-";
+const SOCKET_EXTENSION: &str = "sock";
 
 /// The variables that bring a program under the policy's memory at `policy`.
 pub fn environment(library: &Path, policy: &Path) -> [(&'static str, OsString); 2] {
@@ -51,22 +56,38 @@ pub fn policy_file() -> Result<NamedTempFile> {
     let folder = first_usable(|_| true).context("cannot place the policy's memory")?;
     for entry in fs::read_dir(&folder)?.flatten() {
         // An agent locks its file before it gives it a length.
-        let ours = entry
-            .file_name()
-            .as_encoded_bytes()
-            .starts_with(POLICY_PREFIX.as_bytes());
-        let sized = ours
+        let sized = is_ours(&entry)
             && entry
                 .metadata()
                 .is_ok_and(|file| file.is_file() && file.len() > 0);
         if sized && fs::File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok()) {
             // Another agent may be sweeping too.
+            let _ = fs::remove_file(socket_of(&entry.path()));
             let _ = fs::remove_file(entry.path());
         }
     }
     let file = readable_file(&folder, POLICY_PREFIX)?;
     file.as_file().try_lock()?;
     Ok(file)
+}
+
+/// Where the `steer` that keeps the file `policy` listens.
+pub fn socket_of(policy: &Path) -> PathBuf {
+    policy.with_extension(SOCKET_EXTENSION)
+}
+
+/// The sockets of every `steer` that root or this user has started, some of which may be stale.
+pub fn sockets() -> BTreeSet<PathBuf> {
+    let parents = ROOT_PARENTS.map(PathBuf::from).into_iter().chain(parents());
+    let folders = parents.filter_map(|parent| fs::read_dir(parent.join(FOLDER)).ok());
+    let ours = folders.flatten().flatten().filter(is_ours);
+    ours.map(|entry| socket_of(&entry.path())).collect()
+}
+
+fn is_ours(entry: &fs::DirEntry) -> bool {
+    let name = entry.file_name();
+    name.as_encoded_bytes()
+        .starts_with(POLICY_PREFIX.as_bytes())
 }
 
 fn readable_file(folder: &Path, prefix: &str) -> Result<NamedTempFile> {
@@ -76,21 +97,20 @@ fn readable_file(folder: &Path, prefix: &str) -> Result<NamedTempFile> {
     Ok(file)
 }
 
-/// /run comes first because it is memory, but many hosts forbid running code from it.
+/// Where this user's folder may be, in order of preference.
+fn parents() -> Vec<PathBuf> {
+    if geteuid().is_root() {
+        return ROOT_PARENTS.map(PathBuf::from).into();
+    }
+    let runtime = env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
+    let cache = env::home_dir().map(|home| home.join(".cache"));
+    runtime.into_iter().chain(cache).collect()
+}
+
 fn first_usable(suits: impl Fn(&Path) -> bool) -> Result<PathBuf> {
-    let parents: Vec<PathBuf> = if geteuid().is_root() {
-        vec!["/run".into(), "/var/lib".into()]
-    } else {
-        let home = env::home_dir().map(|home| home.join(".cache"));
-        env::var_os("XDG_RUNTIME_DIR")
-            .map(PathBuf::from)
-            .into_iter()
-            .chain(home)
-            .collect()
-    };
     let mut causes = Vec::new();
-    for parent in parents {
-        let folder = parent.join("ringtune");
+    for parent in parents() {
+        let folder = parent.join(FOLDER);
         let prepared = if suits(&parent) {
             prepare(&folder)
         } else {

@@ -15,7 +15,7 @@ mod terms;
 use std::process::ExitCode;
 
 pub use steering::Steering;
-pub use terms::{Mode, Terms, config};
+pub use terms::{Terms, config};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -1,7 +1,6 @@
-//! What the operating system shows of a process that may be steered, and of the host's cores.
+//! What the operating system shows of a process that may be steered.
 
-use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 pub const STATIC: &str = "it is statically linked, so nothing can be preloaded into it";
@@ -80,15 +79,4 @@ pub fn cpu_ns(pid: u32) -> Option<u64> {
             && libc::clock_gettime(clock, &raw mut time) == 0
     };
     read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
-}
-
-/// The time that the host's cores have spent idle, added up.
-pub fn idle_ns() -> Option<u64> {
-    let line = BufReader::new(File::open("/proc/stat").ok()?)
-        .lines()
-        .next()?
-        .ok()?;
-    let [idle, waiting] =
-        [4, 5].map(|field| line.split_whitespace().nth(field)?.parse::<u64>().ok());
-    Some((idle? + waiting?) * (1_000_000_000 / rustix::param::clock_ticks_per_second()))
 }

@@ -14,7 +14,8 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::board::Board;
 use super::fleet::{Fleet, LONGEST_WAIT, Summary};
-use super::terms::{Mode, Terms};
+use super::terms::Terms;
+use crate::mode::Mode;
 
 /// However many processes there are, the thread rests this many times as long as it works.
 const REST_FACTOR: u32 = 60;

@@ -41,16 +41,6 @@ pub fn check(key: Key, allowed: KeySet) -> Result<()> {
     }
 }
 
-/// Whether steering is going on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Tune,
-    /// No trial runs, and each process keeps the policy that it has.
-    Freeze,
-    /// Every process is stock.
-    Off,
-}
-
 /// Where the policies of steered processes come from.
 #[derive(Clone)]
 pub struct Terms {

@@ -84,6 +84,41 @@ fn a_hang_up_detaches_and_the_program_runs_on_stock() {
 }
 
 #[test]
+fn off_reaches_every_steer_even_past_one_that_hangs() {
+    assert!(
+        !ringtune(["status"]).output().unwrap().status.success(),
+        "not run: it would turn off the tuning that is going on on this host"
+    );
+    let ask = |command| product::json(&mut ringtune([command, "--json"]));
+    let mut programs = [(); 2].map(|()| Asked::start("--policy async"));
+    let mut steered = || programs.each_mut().map(|program| program.ask().0);
+    eventually("both are steered", || steered() == [true; 2]);
+    let status = ask("status");
+    assert_eq!(
+        [&status["role"], &status["others"][0]["role"]],
+        ["steer"; 2]
+    );
+
+    assert_eq!(ask("off")["others"][0]["mode"], "off");
+    assert_eq!(steered(), [false; 2]);
+    assert_eq!(ask("freeze")["mode"], "off");
+    assert_eq!(ask("thaw")["mode"], "tuning");
+    assert_eq!(steered(), [true; 2]);
+
+    let [hung, sound] = &mut programs;
+    hung.steer.signal(Signal::STOP);
+    let output = ringtune(["off"]).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("does not answer"));
+    assert!(!sound.ask().0);
+
+    let socket = sound.steer.policy_file().with_extension("sock");
+    assert!(socket.exists());
+    drop(programs);
+    assert!(!socket.exists());
+}
+
+#[test]
 fn the_dashboard_shows_the_process_and_q_leaves_it_running() {
     require_root();
     let requests = Requests::build(&[]);

@@ -7,9 +7,10 @@ use ringtune_model::{Key, text};
 
 use super::Tally;
 use super::text::Page;
+use crate::mode::Mode;
 use crate::service::agent::{Agent, PARTS};
 use crate::service::lock;
-use crate::service::status::{Kind, Mode, Tuned};
+use crate::service::status::{Kind, Tuned};
 
 /// The most programs and directions whose policies are shown.
 const MOST_POLICIES: usize = 32;
