@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use anyhow::Result;
-use ringtune_bpf::idle_ns;
+use ringtune_bpf::{idle_ns, is_running};
 use ringtune_model::frame::Subject;
 use ringtune_model::kernel::Totals;
 use ringtune_model::{Change, Direction, Key, Policy, TunerStatus};
@@ -350,19 +350,21 @@ impl Fleet {
         Ok(())
     }
 
-    pub fn member_count(&self) -> usize {
+    /// Each member, with its pid and the time of its last read. The probes take a second or two to
+    /// drop a process that has ended, and it must not be shown meanwhile.
+    fn running(&self) -> impl Iterator<Item = (u32, u64, &Member)> {
         self.readers
-            .values()
-            .filter(|reader| reader.member.is_some())
-            .count()
+            .iter()
+            .filter_map(|(pid, reader)| Some((*pid, reader.read_at_ns, reader.member.as_ref()?)))
+            .filter(|(pid, ..)| is_running(*pid))
+    }
+
+    pub fn member_count(&self) -> usize {
+        self.running().count()
     }
 
     pub fn subjects(&self) -> Vec<(u32, Subject)> {
-        let members = self
-            .readers
-            .iter()
-            .filter_map(|(pid, reader)| Some((*pid, reader.read_at_ns, reader.member.as_ref()?)));
-        let mut members: Vec<_> = members.collect();
+        let mut members: Vec<_> = self.running().collect();
         members.sort_by_key(|(pid, read_at_ns, _)| (Reverse(*read_at_ns), *pid));
         members.truncate(MOST_SUBJECTS);
         members.sort_by_key(|(pid, ..)| *pid);

@@ -46,6 +46,16 @@ fn only_a_program_that_opted_in_is_steered_whichever_starts_first() {
 }
 
 #[test]
+fn a_program_that_has_ended_is_not_counted_as_steered() {
+    let (agent, requests) = (Agent::running("interval = '10s'"), Requests::build(&[]));
+    let mut program = Dialogue::liburing(&requests, &agent.environment());
+    steer(&agent, &mut program);
+    assert_eq!(agent.ask("status")["host"]["steered"], 1);
+    drop(program);
+    assert_eq!(agent.ask("status")["host"]["steered"], 0);
+}
+
+#[test]
 fn a_postgresql_that_pg_ctl_starts_in_the_background_is_steered() {
     let (agent, cluster) = (Agent::running(BRISK), Cluster::create().unwrap());
     // So few buffers that every scan reads, and so shallow that PostgreSQL itself hands nothing over.
