@@ -1,6 +1,7 @@
 //! The kernel's workers: how many work, and where.
 
 use std::collections::HashMap;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -110,6 +111,32 @@ fn no_order_of_caps_on_two_rings_of_a_thread_stops_the_reads() {
             assert_eq!(stream.by_ref().take(count).flatten().count(), count);
         }
     });
+}
+
+/// The kernel loses a wake-up in about one thread in a thousand of these. Unprodded, the read then
+/// waits for ever, or for the 5 s after which an idle worker looks at the queue.
+#[test]
+fn no_read_is_stranded_behind_a_worker_that_is_being_parked() {
+    let data = Data::of_blocks(8);
+    for seed in 0..2000 {
+        let (path, (done, finished)) = (data.path.clone(), mpsc::channel());
+        thread::spawn(move || {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let builder = rig::builder(MethodKind::IoUring, Policy::ASYNC);
+            let engine = builder.pool_bytes(1 << 19).build().unwrap();
+            let file = engine.open(path).unwrap();
+            for _ in 0..12 {
+                set_cap(&engine, ["1", "3", "kernel"][random.usize(..3)]);
+                file.invalidate();
+                let count = random.usize(1..=8);
+                let stream = engine.stream(file.all_blocks().take(count), StreamOptions::new());
+                assert_eq!(stream.flatten().count(), count);
+            }
+            done.send(()).unwrap();
+        });
+        let outcome = finished.recv_timeout(Duration::from_millis(4500));
+        assert_eq!(outcome, Ok(()), "seed {seed}");
+    }
 }
 
 #[test]

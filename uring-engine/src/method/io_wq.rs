@@ -7,6 +7,10 @@
 //!
 //! Keeping hand-overs back in user space would not do. A lone worker is fast because it finds its
 //! next request queued, and any request that is queued wakes a spare worker if there is one.
+//!
+//! When a worker goes to sleep, the kernel now and then fails to wake another for the requests
+//! behind it. That is harmless if the sleeper comes back, but a parked one does not. So a thread
+//! with parked workers never waits for long without prodding the pools.
 
 use std::{
     cell::{Cell, RefCell},
@@ -17,6 +21,7 @@ use std::{
     path::Path,
     rc::{Rc, Weak},
     sync::OnceLock,
+    time::Duration,
 };
 
 use rustix::{
@@ -29,6 +34,8 @@ use super::ring::{Chore, Ring};
 
 /// Submission entries of the ring that parks workers.
 const ENTRIES: u32 = 8;
+/// The longest wait between prods.
+const PROD_AFTER: Duration = Duration::from_millis(10);
 
 /// The workers of one thread, which all its rings share. The cap that was set last holds.
 ///
@@ -40,6 +47,7 @@ pub(super) struct IoWq {
     cap: Cell<u32>,
     /// The most workers that a pool may have alive.
     peak: Cell<u32>,
+    may_park: Cell<bool>,
     parking: RefCell<Option<Parking>>,
 }
 
@@ -56,6 +64,7 @@ impl IoWq {
             first_caps: ring.swap_worker_caps([0, 0])?,
             cap: Cell::new(0),
             peak: Cell::new(0),
+            may_park: Cell::new(true),
             parking: RefCell::new(None),
         });
         SHARED.set(Rc::downgrade(&shared));
@@ -83,7 +92,7 @@ impl IoWq {
         }
         let surplus = self.peak.get().saturating_sub(cap);
         let mut parking = self.parking.borrow_mut();
-        if surplus > 0 && parking.is_none() {
+        if surplus > 0 && parking.is_none() && self.may_park.get() {
             *parking = Parking::new();
         }
         // With room for the parked and the working, there is progress however many are alive.
@@ -91,6 +100,29 @@ impl IoWq {
         let _ = ring.swap_worker_caps([room; 2]);
         if let Some(parking) = parking.as_mut() {
             parking.hold(surplus as usize);
+        }
+    }
+
+    /// Submits to `ring` and waits for a completion, though it may return without one.
+    pub(super) fn wait(&self, ring: &mut Ring) -> Result<(), Errno> {
+        let mut parking = self.parking.borrow_mut();
+        let Some(parking) = parking.as_mut().filter(|parking| parking.count() > 0) else {
+            return ring.enter(true);
+        };
+        ring.enter_for(PROD_AFTER)?;
+        if !ring.has_completed() {
+            parking.prod();
+        }
+        Ok(())
+    }
+
+    /// For a thread that waits elsewhere, and so would never prod. From now on a lowered cap stops
+    /// only new workers.
+    pub(super) fn stop_parking(&self, ring: &mut Ring) {
+        self.may_park.set(false);
+        if let Some(mut parking) = self.parking.take() {
+            parking.hold(0);
+            let _ = ring.swap_worker_caps([self.cap.get(); 2]);
         }
     }
 
@@ -122,6 +154,17 @@ impl Parking {
             parked: Default::default(),
             serial: 0,
         })
+    }
+
+    fn count(&self) -> usize {
+        self.parked.iter().map(Vec::len).max().unwrap_or(0)
+    }
+
+    /// Queues a request in each pool and takes it back, since any new request wakes a worker.
+    fn prod(&mut self) {
+        let count = self.count();
+        self.hold(count + 1);
+        self.hold(count);
     }
 
     /// Parks or wakes workers, until `count` of each pool are parked.

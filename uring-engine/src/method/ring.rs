@@ -7,6 +7,7 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd},
     ptr::{self, NonNull},
     sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
 };
 
 use liburing_rs as sys;
@@ -204,6 +205,35 @@ impl Ring {
     pub(super) fn enter(&mut self, wait: bool) -> Result<(), Errno> {
         // SAFETY: the ring is set up, and `push` vouches for its entries.
         checked(unsafe { sys::io_uring_submit_and_wait(&mut *self.raw, wait.into()) })
+    }
+
+    /// Like `enter` with a wait, but gives up after `limit`. Then the queue is still empty.
+    pub(super) fn enter_for(&mut self, limit: Duration) -> Result<(), Errno> {
+        let mut limit = sys::__kernel_timespec {
+            tv_sec: limit.as_secs() as i64,
+            tv_nsec: limit.subsec_nanos().into(),
+        };
+        let (mut first, no_mask) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: as in `enter`, and the other pointers are to locals that outlive the call.
+        let entered = checked(unsafe {
+            sys::io_uring_submit_and_wait_timeout(
+                &mut *self.raw,
+                &mut first,
+                1,
+                &mut limit,
+                no_mask,
+            )
+        });
+        match entered {
+            Err(Errno::TIME) => Ok(()),
+            entered => entered,
+        }
+    }
+
+    /// Whether the queue holds a completion.
+    pub(super) fn has_completed(&mut self) -> bool {
+        // SAFETY: the ring is set up.
+        unsafe { sys::io_uring_cq_ready(&mut *self.raw) > 0 }
     }
 
     /// Enters the kernel with nothing to do, to learn whether that is allowed.

@@ -76,7 +76,11 @@ impl Uring {
 
     fn enter(&mut self, wait: bool) -> io::Result<()> {
         for _ in 0..RETRIES {
-            match self.ring.enter(wait) {
+            let entered = match &self.workers {
+                Some(workers) if wait => workers.wait(&mut self.ring),
+                _ => self.ring.enter(wait),
+            };
+            match entered {
                 // The kernel stops short at an entry for which it has no memory.
                 Ok(()) if self.ring.has_queued() => {}
                 // A signal ended the wait, or the completion queue must be emptied first.
@@ -154,6 +158,9 @@ impl Method for Uring {
     }
 
     fn watch(&mut self, bell: &Bell) -> io::Result<()> {
+        if let Some(workers) = &self.workers {
+            workers.stop_parking(&mut self.ring);
+        }
         Ok(self.ring.signal(bell.as_fd())?)
     }
 
