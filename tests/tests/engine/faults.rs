@@ -38,30 +38,40 @@ fn files_of_odd_sizes_give_exactly_their_bytes() {
 /// The file is short while the kernel reads it, and whole again when the engine sees the result.
 #[test]
 fn a_short_read_of_the_last_chunk_at_depth_1_is_resumed_and_stays_aligned() {
-    let cut = 5 * BLOCK + 4097;
     for method in [MethodKind::IoUring, MethodKind::Worker] {
         for direct in [true, false] {
-            let data = Data::of_bytes(8 * BLOCK + 1);
-            let engine = engine(method, policy(Policy::ASYNC, "depth=1"));
-            let file = data.open(&engine, direct);
-            let options = StreamOptions::new().full(true);
-            rig::await_descriptor(&engine);
-            assert_eq!(engine.stream(file.all_blocks().take(1), options).count(), 1);
-            // The first read has left the descriptor readable.
-            rig::await_descriptor(&engine);
-
-            writable(&data).set_len(cut as u64).unwrap();
-            let mut stream = engine.stream(file.all_blocks().skip(1), options);
-            stream.prefetch();
-            rig::await_descriptor(&engine);
-            let tail = &data.bytes[cut..];
-            writable(&data).write_all_at(tail, cut as u64).unwrap();
-
-            let numbers: Vec<_> = stream.map(|block| data.check(&block.unwrap())).collect();
-            assert_eq!(numbers, Vec::from_iter(1..9));
-            assert_eq!(counters(&engine).reissued, 1, "{method}, direct {direct}");
+            let reissued = (0..50).find_map(|_| read_through_a_cut(method, direct));
+            assert_eq!(reissued, Some(1), "{method}, direct {direct}");
         }
     }
+}
+
+/// Gives how many reads were issued again, unless the timing was missed: the engine saw the result
+/// while the file was short, or the kernel read it only once it was whole.
+fn read_through_a_cut(method: MethodKind, direct: bool) -> Option<u64> {
+    let cut = 5 * BLOCK + 4097;
+    let data = Data::of_bytes(8 * BLOCK + 1);
+    let engine = engine(method, policy(Policy::ASYNC, "depth=1"));
+    let file = data.open(&engine, direct);
+    let options = StreamOptions::new().full(true);
+    rig::await_descriptor(&engine);
+    assert_eq!(engine.stream(file.all_blocks().take(1), options).count(), 1);
+    // The first read has left the descriptor readable.
+    rig::await_descriptor(&engine);
+
+    writable(&data).set_len(cut as u64).unwrap();
+    let mut stream = engine.stream(file.all_blocks().skip(1), options);
+    stream.prefetch();
+    if counters(&engine).reissued > 0 {
+        return None;
+    }
+    rig::await_descriptor(&engine);
+    let tail = &data.bytes[cut..];
+    writable(&data).write_all_at(tail, cut as u64).unwrap();
+
+    let numbers: Vec<_> = stream.map(|block| data.check(&block.unwrap())).collect();
+    assert_eq!(numbers, Vec::from_iter(1..9));
+    Some(counters(&engine).reissued).filter(|reissued| *reissued > 0)
 }
 
 #[test]
