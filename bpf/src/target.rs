@@ -8,6 +8,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ringtune_model::text;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, pidfd_open, test_kill_process};
 
 use crate::Error;
 use crate::layout::{TARGET_ALL, TARGET_CGROUP, TARGET_PROCESSES};
@@ -83,19 +86,21 @@ impl Target {
 }
 
 /// Whether a process exists and has not ended.
+///
+/// The service asks this of every process with a ring, each second, so it does not go through /proc.
 pub fn is_running(pid: u32) -> bool {
-    let Ok(status) = fs::read(format!("/proc/{pid}/status")) else {
-        // /proc may be mounted to hide other users' processes.
-        let pid = i32::try_from(pid)
-            .ok()
-            .and_then(rustix::process::Pid::from_raw);
-        return pid.is_some_and(|pid| {
-            rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH)
-        });
+    let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) else {
+        return false;
     };
-    // A first thread that ends before the others is a zombie too.
-    let status = String::from_utf8_lossy(&status);
-    !(status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n"))
+    match pidfd_open(pid, PidfdFlags::empty()) {
+        // It turns readable once every thread has ended, reaped or not.
+        Ok(process) => {
+            let ended = &mut [PollFd::new(&process, PollFlags::IN)];
+            poll(ended, Some(&Timespec::default())) != Ok(1)
+        }
+        // It may be a thread's id, or a filter may forbid the call.
+        Err(_) => test_kill_process(pid) != Err(Errno::SRCH),
+    }
 }
 
 fn status_field(pid: u32, label: &str) -> Option<u32> {

@@ -350,13 +350,15 @@ impl Fleet {
         Ok(())
     }
 
-    /// Each member, with its pid and the time of its last read. The probes take a second or two to
-    /// drop a process that has ended, and it must not be shown meanwhile.
-    fn running(&self) -> impl Iterator<Item = (u32, u64, &Member)> {
-        self.readers
-            .iter()
-            .filter_map(|(pid, reader)| Some((*pid, reader.read_at_ns, reader.member.as_ref()?)))
-            .filter(|(pid, ..)| is_running(*pid))
+    /// The members, starting with the one that read last. The probes take a second or two to drop
+    /// a process that has ended, and it must not be shown meanwhile.
+    fn running(&self) -> impl Iterator<Item = (u32, &Member)> {
+        let mut readers: Vec<_> = self.readers.iter().collect();
+        readers.sort_by_key(|(_, reader)| Reverse(reader.read_at_ns));
+        readers
+            .into_iter()
+            .filter_map(|(pid, reader)| Some((*pid, reader.member.as_ref()?)))
+            .filter(|(pid, _)| is_running(*pid))
     }
 
     pub fn member_count(&self) -> usize {
@@ -364,11 +366,9 @@ impl Fleet {
     }
 
     pub fn subjects(&self) -> Vec<(u32, Subject)> {
-        let mut members: Vec<_> = self.running().collect();
-        members.sort_by_key(|(pid, read_at_ns, _)| (Reverse(*read_at_ns), *pid));
-        members.truncate(MOST_SUBJECTS);
+        let mut members: Vec<_> = self.running().take(MOST_SUBJECTS).collect();
         members.sort_by_key(|(pid, ..)| *pid);
-        let subject = |(pid, _, member): (u32, u64, &Member)| {
+        let subject = |(pid, member): (u32, &Member)| {
             let mut subject = self.subject(format!("{} {pid}", member.name), member.posted);
             let tuner = subject.tuner.insert(member.tuner.status());
             if self.mode == Mode::Off {

@@ -7,12 +7,15 @@ use std::time::{Duration, Instant};
 
 use ringtune_model::Ratio;
 use ringtune_tests::postgres::Requests;
-use ringtune_tests::service::{Agent, Usage, cpu_ns, wait_until};
+use ringtune_tests::service::{Agent, Dialogue, Usage, cpu_ns, wait_until};
 use ringtune_tests::tmux::Tmux;
 use ringtune_tests::{pairs, product};
 
 const WINDOW: Duration = Duration::from_secs(2);
+/// The agent looks more often for this long after a steered process has read.
+const ALERT: Duration = Duration::from_secs(11);
 const ENDED_PROCESSES: u32 = 500;
+const SLEEPERS: usize = 200;
 const MEGABYTE: f64 = 1e6;
 
 /// One window. Times are in percent of a core.
@@ -77,6 +80,29 @@ fn main() {
         Ratio::of(added).expect("a round"),
     );
     show_memory("memory at the end (at most 30 MB)", &agent);
+    beside_sleepers(&agent);
+}
+
+/// A database host at night: many steered processes that have read, and now sleep on their rings.
+fn beside_sleepers(agent: &Agent) {
+    let (requests, environment) = (Requests::build(&[]), agent.environment());
+    let mut sleepers: Vec<_> = (0..SLEEPERS)
+        .map(|_| Dialogue::liburing(&requests, &environment))
+        .collect();
+    wait_until("they are all steered", || {
+        for sleeper in &mut sleepers {
+            sleeper.hands_over();
+        }
+        agent.ask("status")["host"]["steered"] == SLEEPERS
+    });
+    sleep(ALERT);
+    let costs = (0..pairs::rounds()).map(|_| measure(agent, &[]));
+    let cost = Ratio::of(costs.map(|cost| cost.processes + cost.probes));
+    show(
+        &format!("with {SLEEPERS} idle rings, % of a core"),
+        cost.expect("a round"),
+    );
+    show_memory("  memory", agent);
 }
 
 /// An agent that has run for a while keeps rows for ended processes, and each frame pays for them.
