@@ -67,7 +67,7 @@ pub struct Histogram {
 
 #[repr(C)]
 pub struct Flow {
-    submitted: AtomicU64,
+    pub submitted: AtomicU64,
     depth_sum: AtomicU64,
     direct: AtomicU64,
     forced: AtomicU64,

@@ -129,11 +129,36 @@ impl Probes {
         by_process
     }
 
+    /// `totals().reads.submitted`, at a fraction of the cost.
+    pub fn reads_submitted(&self) -> u64 {
+        lock(&self.rings).reads_submitted(self.rings_used())
+    }
+
     /// Everything so far. It also recycles the records of processes that have exited, so a program
     /// that stays attached should call it every second or so.
     pub fn snapshot(&self) -> Result<Snapshot, Error> {
-        self.read()
-            .map_err(|error| Error::refused("read the probes' maps", &error))
+        self.read_rings()
+            .and_then(|rings| self.add_host(rings))
+            .map_err(unreadable)
+    }
+
+    /// Brings a snapshot up to date, and gives the interval. While no ring is in use this leaves
+    /// their rows unread, so that idle rings cost next to nothing.
+    pub fn advance(&self, last: &mut Snapshot) -> Result<Snapshot, Error> {
+        let totals = self.totals();
+        if !totals.since(&last.totals).is_idle() || lock(&self.rings).is_sweep_due(now_ns()) {
+            let earlier = std::mem::replace(last, self.snapshot()?);
+            return Ok(last.since_dropping(earlier));
+        }
+        let mut now = Snapshot::default();
+        now.set_totals(totals);
+        now.uring.shapes.clone_from(&last.uring.shapes);
+        let mut now = self.add_host(now).map_err(unreadable)?;
+        let rows = std::mem::take(&mut last.rings);
+        let interval = now.since(last);
+        now.rings = rows;
+        *last = now;
+        Ok(interval)
     }
 
     /// With [`Options::slow`], the slow requests that have ended since the last call. The kernel
@@ -150,26 +175,28 @@ impl Probes {
         self.outliers.as_ref().map(list).unwrap_or_default()
     }
 
-    fn read(&self) -> Result<Snapshot, MapError> {
-        let host = &self.host[0];
-        let mut snapshot = Snapshot::default();
-        {
-            let mut rings = lock(&self.rings);
-            rings.recycle(self.rings_used(), now_ns())?;
-            let totals;
-            (snapshot.rings, totals, snapshot.uring.shapes) = rings.read(self.rings_used())?;
-            snapshot.set_totals(self.shown(totals));
-            snapshot.lost = rings.lost;
+    /// The part of a snapshot that comes from the rings' records.
+    fn read_rings(&self) -> Result<Snapshot, MapError> {
+        let (mut snapshot, mut rings) = (Snapshot::default(), lock(&self.rings));
+        rings.recycle(self.rings_used(), now_ns())?;
+        let totals;
+        (snapshot.rings, totals, snapshot.uring.shapes) = rings.read(self.rings_used())?;
+        snapshot.set_totals(self.shown(totals));
+        for ring in &mut snapshot.rings {
+            ring.totals = self.shown(ring.totals);
         }
+        Ok(snapshot)
+    }
+
+    /// Fills in the rest.
+    fn add_host(&self, mut snapshot: Snapshot) -> Result<Snapshot, MapError> {
+        let host = &self.host[0];
         snapshot.elapsed_ns = now_ns() - self.attached_ns;
-        snapshot
-            .rings
-            .iter_mut()
-            .for_each(|ring| ring.totals = self.shown(ring.totals));
         snapshot.idle_ns = idle_ns()
             .zip(self.idle_at_attach_ns)
             .map(|(now, then)| now.saturating_sub(then));
-        snapshot.lost += host.lost.load(Relaxed) + recursion_misses(&self.programs);
+        let unfinished = lock(&self.rings).lost;
+        snapshot.lost = unfinished + host.lost.load(Relaxed) + recursion_misses(&self.programs);
         snapshot.missing.clone_from(&self.attached.missing);
         // No ring uses a shard with a higher index than its own.
         let shards = &self.shards[..self.shards.len().min(self.rings_used() + 1)];
@@ -203,6 +230,10 @@ impl Probes {
     fn rings_used(&self) -> usize {
         self.host[0].rings_used.load(Relaxed) as usize
     }
+}
+
+fn unreadable(error: MapError) -> Error {
+    Error::refused("read the probes' maps", &error)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

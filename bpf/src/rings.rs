@@ -19,6 +19,8 @@ use crate::{Error, names};
 const QUIET_NS: u64 = 10_000_000_000;
 /// A record is closed for this long before it is reused, so that no probe still has it in hand.
 const GRACE_NS: u64 = 100_000_000;
+/// While no ring is in use, ended processes are looked for only this often.
+const SWEEP_NS: u64 = 10_000_000_000;
 
 const SHAPES_BYTES: usize = size_of::<layout::Shapes>();
 
@@ -45,6 +47,7 @@ pub struct Rings {
     /// The part of those that belongs to each process that is still running.
     recycled_by_process: BTreeMap<u32, Totals>,
     recycled_shapes: Shapes,
+    swept_ns: u64,
     /// Requests whose process ended with no completion seen.
     pub lost: u64,
 }
@@ -67,6 +70,7 @@ impl Rings {
             recycled_totals: Totals::default(),
             recycled_by_process: BTreeMap::new(),
             recycled_shapes: Shapes::default(),
+            swept_ns: 0,
             lost: 0,
         })
     }
@@ -83,6 +87,11 @@ impl Rings {
     /// The counters of the whole target. `used` is the highest index that was ever given out.
     pub fn totals(&self, used: usize) -> Totals {
         self.sum(self.counters(used).map(|(_, totals)| totals))
+    }
+
+    pub fn reads_submitted(&self, used: usize) -> u64 {
+        let of = |(_, record): (_, &layout::Ring)| record.flows[0].submitted.load(Relaxed);
+        self.recycled_totals.reads.submitted + self.open_records(used).map(of).sum::<u64>()
     }
 
     pub fn totals_by_process(&self, used: usize) -> BTreeMap<u32, Totals> {
@@ -109,8 +118,14 @@ impl Rings {
         Ok((rows, totals, shapes))
     }
 
+    /// Whether [`Self::recycle`] should run, although no ring has been used.
+    pub fn is_sweep_due(&self, now_ns: u64) -> bool {
+        !self.closing.is_empty() || now_ns.saturating_sub(self.swept_ns) >= SWEEP_NS
+    }
+
     /// Closes the records that are no longer needed, and frees those that were closed earlier.
     pub fn recycle(&mut self, used: usize, now_ns: u64) -> Result<(), MapError> {
+        self.swept_ns = now_ns;
         let crowded = self.open_records(used).count() > self.records.len() / 2;
         let mut running = HashMap::new();
         let mut has_ended =

@@ -89,6 +89,12 @@ impl Agent {
             .map_err(|error| error.to_string())
     }
 
+    /// Brings a snapshot up to date, and gives the interval.
+    pub fn advance(&self, last: &mut Snapshot) -> Result<Snapshot, String> {
+        let interval = self.probes.as_ref()?.advance(last);
+        interval.map_err(|error| error.to_string())
+    }
+
     pub fn mode(&self) -> Mode {
         *lock(&self.mode)
     }

@@ -66,10 +66,8 @@ impl View {
         let tuned = agent.tuned();
         frame.subjects = tuned.iter().map(|now| self.interval_of(now)).collect();
         self.tuned = tuned;
-        match agent.snapshot() {
-            Ok(now) => {
-                let interval = now.since(&self.kernel);
-                self.kernel = now;
+        match agent.advance(&mut self.kernel) {
+            Ok(interval) => {
                 frame.bytes = interval.uring.bytes;
                 frame.findings = observe::findings(&interval);
                 frame.kernel = Some(interval);

@@ -134,6 +134,11 @@ impl Fleet {
         fleet
     }
 
+    /// Tells the processes that their policies still hold, which a look does too.
+    pub fn beat(&self) {
+        self.board.beat();
+    }
+
     /// Takes a look at every process that has a ring, and says when the next is wanted.
     pub fn look(&mut self, now_ns: u64, processes: &BTreeMap<u32, Totals>) -> Duration {
         self.board.beat();

@@ -1,7 +1,7 @@
 //! The thread that keeps the heartbeat going and runs the tuners.
 
 use std::fs::File;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -19,6 +19,8 @@ use crate::mode::Mode;
 
 /// However many processes there are, the thread rests this many times as long as it works.
 const REST_FACTOR: u32 = 60;
+/// While nobody reads, the processes get a look only this often.
+const IDLE_LOOK: Duration = Duration::from_secs(2);
 
 /// Steers every process that maps a board. Dropping it returns them all to stock behaviour.
 pub struct Steering {
@@ -37,21 +39,7 @@ impl Steering {
         let fleet = Arc::new(Mutex::new(Fleet::new(board, terms)));
         let (stop, stopped) = mpsc::channel();
         let shared = Arc::clone(&fleet);
-        let steer = move || {
-            let (started, mut wait, mut worked) = (Instant::now(), Duration::ZERO, Duration::ZERO);
-            while stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
-                let processes = probes
-                    .as_ref()
-                    .map(|probes| probes.totals_by_process())
-                    .unwrap_or_default();
-                let now_ns = started.elapsed().as_nanos() as u64;
-                let wanted = lock(&shared).look(now_ns, &processes);
-                let before = std::mem::replace(&mut worked, thread_time());
-                wait = wanted
-                    .max((worked - before) * REST_FACTOR)
-                    .min(LONGEST_WAIT);
-            }
-        };
+        let steer = move || steer(&shared, probes.as_deref(), &stopped);
         let thread = thread::Builder::new().name("steering".into()).spawn(steer);
         let thread =
             thread.context("cannot start the steering thread; raise the limit on processes")?;
@@ -111,6 +99,26 @@ impl Drop for Steering {
         // Either fails only if the thread has panicked, which has stopped the heartbeat already.
         let _ = self.stop.send(());
         let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn steer(fleet: &Mutex<Fleet>, probes: Option<&Probes>, stopped: &Receiver<()>) {
+    let (started, mut wait, mut worked) = (Instant::now(), Duration::ZERO, Duration::ZERO);
+    // The time of the last look and the reads before it, if it found every process idle.
+    let mut idle_look: Option<(Instant, Option<u64>)> = None;
+    while stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
+        let reads = probes.map(Probes::reads_submitted);
+        if idle_look.is_some_and(|(at, then)| then == reads && at.elapsed() < IDLE_LOOK) {
+            lock(fleet).beat();
+            continue;
+        }
+        let processes = probes.map(Probes::totals_by_process).unwrap_or_default();
+        let wanted = lock(fleet).look(started.elapsed().as_nanos() as u64, &processes);
+        idle_look = (wanted == LONGEST_WAIT).then(|| (Instant::now(), reads));
+        let before = std::mem::replace(&mut worked, thread_time());
+        wait = wanted
+            .max((worked - before) * REST_FACTOR)
+            .min(LONGEST_WAIT);
     }
 }
 

@@ -84,9 +84,7 @@ impl Row for Ring {
     }
 
     fn is_idle(&self) -> bool {
-        let totals = &self.totals;
-        let completed = totals.file().completed | totals.other.completed;
-        totals.submitted() | completed | totals.in_flight == 0
+        self.totals.is_idle()
     }
 }
 

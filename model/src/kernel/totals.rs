@@ -193,6 +193,12 @@ impl Totals {
         self.file().submitted.saturating_add(self.other.submitted)
     }
 
+    /// Whether no request was submitted or has ended, and no file request is in flight.
+    pub fn is_idle(&self) -> bool {
+        let completed = self.file().completed | self.other.completed;
+        self.submitted() | completed | self.in_flight == 0
+    }
+
     /// What was counted since `earlier`, with `in_flight` and `workers` as they are now.
     #[must_use]
     pub fn since(&self, earlier: &Self) -> Self {

@@ -11,7 +11,8 @@ use ringtune_tests::service::{Agent, Dialogue, Usage, cpu_ns, wait_until};
 use ringtune_tests::tmux::Tmux;
 use ringtune_tests::{pairs, product};
 
-const WINDOW: Duration = Duration::from_secs(2);
+/// Long enough to take in the agent's rarer chores.
+const WINDOW: Duration = Duration::from_secs(10);
 /// The agent looks more often for this long after a steered process has read.
 const ALERT: Duration = Duration::from_secs(11);
 const ENDED_PROCESSES: u32 = 500;

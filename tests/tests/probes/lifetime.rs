@@ -123,6 +123,25 @@ fn a_living_process_keeps_its_totals_but_few_of_its_closed_rings() {
 }
 
 #[test]
+fn an_idle_spell_loses_no_row_and_counts_no_read_twice() {
+    let file = Data::new().open();
+    let probes = attach(Target::ThisProcess, &compact());
+    let mut ring = Ring::new(8, 0);
+    let mut last = probes.snapshot().expect("a snapshot");
+    let mut so_far = 0;
+    for reads in [5, 0, 0, 3, 0] {
+        ring.run(reads, 1, |number| block(&file, number));
+        so_far += reads;
+        let interval = probes.advance(&mut last).expect("an interval");
+        let by_ring = interval.rings.iter().map(|row| row.totals.reads.completed);
+        assert_eq!(by_ring.sum::<u64>(), reads);
+        assert_eq!(interval.uring.shapes.size_bytes.count(), reads);
+        assert_eq!(last.rings[0].totals.reads.completed, so_far);
+        assert_eq!(probes.reads_submitted(), so_far);
+    }
+}
+
+#[test]
 fn requests_that_do_not_fit_are_counted_as_lost() {
     const RECEIVES: u64 = 20_000;
     let probes = attach(Target::ThisProcess, &compact());
