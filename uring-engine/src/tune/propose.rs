@@ -10,6 +10,8 @@ const BATCH_BYTES: f64 = 256.0 * 1024.0;
 const FEED_BYTES: f64 = 2048.0 * 1024.0;
 /// And a device by at least this much.
 const QUEUE_BYTES: f64 = 1024.0 * 1024.0;
+/// A slow one gets more, since a consumer that has just started seems slower than it is.
+const SLOW_QUEUE_BYTES: f64 = 4.0 * QUEUE_BYTES;
 /// The tuner never has more I/Os, or more bytes, in flight for one stream.
 const MOST_DEPTH: u32 = 512;
 const MOST_BYTES: f64 = 32.0 * 1024.0 * 1024.0;
@@ -365,13 +367,17 @@ impl Facts<'_> {
             .map_or(0.0, |busy| self.load.per_io(busy));
         let busy_ns = (busy_ns * self.blocks(&policy) / self.blocks(&self.incumbent)).max(1000.0);
         // Even a fast device gains from a queue, which spreads the cost of its doorbells and interrupts.
-        let fewest = (QUEUE_BYTES / self.io_bytes(&policy)).clamp(16.0, 128.0);
+        let queue_bytes = match self.regime.slow_device {
+            true => SLOW_QUEUE_BYTES,
+            false => QUEUE_BYTES,
+        };
+        let fewest = (queue_bytes / self.io_bytes(&policy)).clamp(16.0, 128.0);
         let needed = 4.0 * device_ns / busy_ns;
         let policy = self.at_depth(policy, needed.clamp(fewest, 256.0));
         let (device, busy) = (units::time(device_ns), units::time(busy_ns));
         let reason = if needed < fewest {
             format!(
-                "the device takes {device} over an I/O, and a queue of {} spreads the cost of its interrupts",
+                "the device takes {device} over an I/O, and a queue of {} should keep it busy",
                 policy.depth
             )
         } else {
