@@ -87,7 +87,7 @@ impl Target {
 
 /// Whether a process exists and has not ended.
 ///
-/// The service asks this of every process with a ring, each second, so it does not go through /proc.
+/// The service asks this of every process with a ring, up to once a second, so it avoids /proc.
 pub fn is_running(pid: u32) -> bool {
     let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) else {
         return false;

@@ -355,7 +355,7 @@ impl Fleet {
         Ok(())
     }
 
-    /// The members, starting with the one that read last. The probes take a second or two to drop
+    /// The members, starting with the one that read last. The probes take some seconds to drop
     /// a process that has ended, and it must not be shown meanwhile.
     fn running(&self) -> impl Iterator<Item = (u32, &Member)> {
         let mut readers: Vec<_> = self.readers.iter().collect();
