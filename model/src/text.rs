@@ -1,11 +1,17 @@
 //! Text that comes from outside: names that must stay text, and files that people edit.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
+use rustix::fs::{XattrFlags, fremovexattr, fsetxattr, lgetxattr};
+use rustix::io::Errno;
+
 use crate::units;
+
+const ACL: &str = "system.posix_acl_access";
+const LARGEST_ACL_BYTES: usize = 64 << 10;
 
 /// `name` with every character that could steer a terminal or break a line written as an escape.
 pub fn safe(name: &str) -> String {
@@ -70,30 +76,15 @@ pub fn read(path: &Path, limit: u64) -> io::Result<String> {
             "it is over the limit of {limit}; name a smaller file"
         )));
     }
-    let text = decode(bytes).filter(|text| !text.contains('\0'));
-    let text = text.ok_or_else(|| io::Error::other("it is not text; save it as UTF-8"))?;
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n"))
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed || text.contains('\0') {
+        return Err(io::Error::other("it is not text; save it as UTF-8"));
+    }
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-fn decode(bytes: Vec<u8>) -> Option<String> {
-    let unit = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8(bytes).ok(),
-    };
-    let (pairs, []) = bytes.as_chunks() else {
-        return None;
-    };
-    char::decode_utf16(pairs.iter().copied().map(unit))
-        .collect::<Result<_, _>>()
-        .ok()
-}
-
-/// Saves `contents` as `path`, whole or not at all. A file that is there keeps its mode and owner.
-/// Anything there but a regular file is refused. The caller adds the path to an error.
+/// Saves `contents` as `path`, whole or not at all. A file that is there keeps its mode, owner and
+/// ACL. Anything there but a regular file is refused. The caller adds the path to an error.
 pub fn save(path: &Path, contents: &[u8]) -> io::Result<()> {
     let mut draft = draft(path)?;
     draft.write_all(contents)?;
@@ -125,9 +116,11 @@ fn draft(path: &Path) -> io::Result<tempfile::NamedTempFile> {
         Err(error) => return Err(error),
     };
     let mut builder = tempfile::Builder::new();
+    // Whoever opened the draft while it was wider than the old file could read it ever after.
+    let mode = if old.is_some() { 0o600 } else { 0o666 };
     builder
         .prefix(".ringtune-")
-        .permissions(Permissions::from_mode(0o666));
+        .permissions(Permissions::from_mode(mode));
     let draft = builder
         .tempfile_in(folder(path))
         .map_err(|error| match error.kind() {
@@ -135,13 +128,32 @@ fn draft(path: &Path) -> io::Result<tempfile::NamedTempFile> {
             kind => io::Error::new(kind, format!("its folder cannot be written to ({kind})")),
         })?;
     if let Some(old) = old {
-        // Only root may give a file away, and for anyone else their own ownership is right.
-        let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
-        draft
-            .as_file()
-            .set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
+        copy_access(path, &old, draft.as_file())?;
     }
     Ok(draft)
+}
+
+/// Gives `draft` the readers and writers that the file at `path` has, and no others.
+fn copy_access(path: &Path, old: &Metadata, draft: &File) -> io::Result<()> {
+    let mut mode = old.mode() & 0o777;
+    // Only root may give a file away, and for anyone else their own ownership is right.
+    let _ = fchown(draft, Some(old.uid()), None);
+    if fchown(draft, None, Some(old.gid())).is_err() {
+        mode &= !0o070;
+    }
+    let mut acl = vec![0; LARGEST_ACL_BYTES];
+    let copied = match lgetxattr(path, ACL, &mut acl) {
+        Ok(length) => fsetxattr(draft, ACL, &acl[..length], XattrFlags::empty()),
+        // The draft may have inherited one from its folder.
+        Err(Errno::NODATA) => fremovexattr(draft, ACL),
+        Err(error) => Err(error),
+    };
+    match copied {
+        Ok(()) | Err(Errno::NODATA | Errno::NOTSUP) => {
+            draft.set_permissions(Permissions::from_mode(mode))
+        }
+        Err(error) => Err(error.into()),
+    }
 }
 
 #[cfg(test)]
@@ -157,14 +169,15 @@ mod tests {
     fn a_file_reads_the_same_however_it_was_saved() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("file");
-        let utf16 = "\u{feff}a\r\nb\r\n"
-            .encode_utf16()
-            .flat_map(u16::to_le_bytes)
-            .collect();
+        let utf16 = |unit: fn(u16) -> [u8; 2]| {
+            let units = "\u{feff}a\r\nb\r\n".encode_utf16();
+            units.flat_map(unit).collect()
+        };
         for bytes in [
             b"\xef\xbb\xbfa\r\nb\r\n".to_vec(),
             b"a\rb\r".to_vec(),
-            utf16,
+            utf16(u16::to_le_bytes),
+            utf16(u16::to_be_bytes),
         ] {
             fs::write(&path, bytes).unwrap();
             assert_eq!(read(&path, 100).unwrap(), "a\nb\n");
@@ -190,5 +203,54 @@ mod tests {
         assert_eq!(fs::read(&path).unwrap(), b"new");
         assert_eq!(fs::metadata(&path).unwrap().mode() & 0o777, 0o600);
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn bytes_that_are_not_text_are_refused_with_the_remedy() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        // Latin-1, UTF-16 without its mark, UTF-16 that is cut off, and UTF-32.
+        for bytes in [
+            &b"caf\xe9"[..],
+            b"a\0b\0",
+            b"\xff\xfea\0b",
+            b"\xff\xfe\0\0a\0\0\0",
+        ] {
+            fs::write(&file, bytes).unwrap();
+            let error = read(file.path(), 100).unwrap_err();
+            assert!(error.to_string().contains("save it as UTF-8"), "{bytes:?}");
+        }
+    }
+
+    #[test]
+    fn saving_keeps_an_acl_and_inherits_none() {
+        // The kernel's form: version 2, then the tag, rights and id of each entry.
+        let readable_by = |user: u32| {
+            let entries = [
+                (1, 6, !0),
+                (2, 4, user),
+                (4, 0, !0),
+                (16, 4, !0),
+                (32, 0, !0),
+            ];
+            let words = entries.map(|(tag, rights, id): (u32, u32, u32)| [tag | rights << 16, id]);
+            let words = [2].into_iter().chain(words.concat());
+            words.flat_map(u32::to_le_bytes).collect::<Vec<_>>()
+        };
+        let set = |path: &Path, name, user| {
+            rustix::fs::setxattr(path, name, &readable_by(user), XattrFlags::empty()).unwrap();
+        };
+        let folder = tempfile::tempdir().unwrap();
+        let (with, without) = (folder.path().join("with"), folder.path().join("without"));
+        fs::write(&with, "old").unwrap();
+        fs::write(&without, "old").unwrap();
+        set(&with, ACL, 1);
+        set(folder.path(), "system.posix_acl_default", 2);
+        let acl_once_saved = |path: &Path| {
+            save(path, b"new").unwrap();
+            let mut acl = [0; 100];
+            lgetxattr(path, ACL, &mut acl).map(|length| acl[..length].to_vec())
+        };
+        assert_eq!(acl_once_saved(&with), Ok(readable_by(1)));
+        assert_eq!(acl_once_saved(&without), Err(Errno::NODATA));
     }
 }

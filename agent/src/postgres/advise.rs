@@ -25,7 +25,7 @@ pub const FEWEST_BLOCKS: u64 = 32;
 #[derive(clap::Args)]
 pub struct Args {
     /// A file of queries, each ending in a semicolon
-    #[arg(short = 'f', long, alias = "file", value_name = "FILE")]
+    #[arg(short = 'f', long, value_name = "FILE")]
     queries: PathBuf,
     /// The longest that one run of a query may take
     #[arg(long, value_name = "T", default_value = "30s", value_parser = units::parse_duration)]

@@ -30,7 +30,7 @@ pub enum Subject {
     /// Each query is run many times, alone, in a read-only transaction that is rolled back. A
     /// function that it calls can still have side effects. The server's configuration is never
     /// changed.
-    #[command(alias = "postgresql", disable_help_flag = true)]
+    #[command(disable_help_flag = true)]
     Postgres(advise::Args),
 }
 

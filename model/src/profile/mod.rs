@@ -110,11 +110,17 @@ impl Profile {
     /// Saves it as `path`, which may hold an older profile but nothing else. If that fails, the
     /// older one is left whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), ProfileError> {
-        let (path, source) = (path.as_ref(), render::profile(self));
+        let path = path.as_ref();
         Self::can_save(path)?;
-        // What could not be read again must not replace what can.
-        parse::profile(&source).map_err(|cause| not_saved(path, cause))?;
+        let source = self.to_text().map_err(|cause| not_saved(path, cause))?;
         text::save(path, source.as_bytes()).map_err(|error| not_saved(path, error))
+    }
+
+    /// The contents of its file, or why they could not be read again and so must not be saved.
+    #[doc(hidden)]
+    pub fn to_text(&self) -> Result<String, String> {
+        let source = render::profile(self);
+        parse::profile(&source).map(|_| source)
     }
 
     /// Tells, before long work starts, whether [`save`](Self::save) will be allowed.
