@@ -7,12 +7,13 @@ use std::io::{self, ErrorKind, PipeWriter, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitCode, ExitStatus};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow};
 use ringtune_model::text;
 use rustix::process::{Pid, Signal};
 
+use crate::os::thread;
 use crate::usage;
 use account::Account;
 
@@ -115,7 +116,7 @@ impl Launch {
         // SAFETY: `prepare` makes only system calls: it neither allocates nor takes a lock.
         unsafe { command.pre_exec(prepare) };
         // `spawn` returns only once the program runs, so it needs a thread to wait in.
-        let spawner = thread::spawn(move || command.spawn());
+        let spawner = thread::spawn("launch", move || command.spawn())?;
 
         let mut pid = [0; 4];
         match pid_reader.read_exact(&mut pid) {

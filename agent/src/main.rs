@@ -6,6 +6,7 @@ mod launch;
 mod live;
 mod mode;
 mod observe;
+mod os;
 mod pilot;
 mod postgres;
 mod read;
@@ -20,6 +21,9 @@ use std::io::{self, Write as _};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: os::memory::Allocator = os::memory::Allocator;
 
 /// Measures io_uring reads in the kernel and tunes their async and depth thresholds live.
 #[derive(Parser)]
@@ -51,6 +55,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    os::memory::prepare();
+    os::limits::catch_oversize_writes();
     let outcome = match Cli::parse().command {
         Command::Read(command) => command.run(),
         Command::Write(command) => command.run(),
@@ -63,7 +69,7 @@ fn main() -> ExitCode {
     };
     outcome.unwrap_or_else(|error| {
         // With stderr closed there is nobody to tell, and the status still says it.
-        let _ = writeln!(io::stderr(), "ringtune: {error:#}");
+        let _ = writeln!(io::stderr(), "ringtune: {}", os::limits::explain(&error));
         ExitCode::from(if error.is::<usage::Error>() { 2 } else { 1 })
     })
 }

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ringtune_model::frame::{Command, Frame};
 use ringtune_tui::Action;
 use serde::Serialize;
@@ -46,7 +46,7 @@ impl Live {
         interval: Duration,
     ) -> Result<Self> {
         let (sender, events) = mpsc::channel();
-        let signals = Signals::catch(sender.clone()).context("cannot catch signals")?;
+        let signals = Signals::catch(sender.clone())?;
         Ok(Self {
             printer,
             recorder,

@@ -39,7 +39,7 @@ impl Output {
     /// Checks the destinations and starts to catch signals. Call it before any work.
     pub fn open(&self) -> Result<Live> {
         let printer = self.format.open()?;
-        let record = |path: &PathBuf| Recorder::open(path, self.record_limit);
+        let record = |path: &PathBuf| Recorder::of_option(path, self.record_limit);
         let recorder = self.record.as_ref().map(record).transpose()?;
         let dashboard = !self.plain && super::screen::available();
         let usual = Duration::from_millis(if dashboard { 250 } else { 1000 });

@@ -4,8 +4,9 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use ringtune_model::text;
 use serde::Serialize;
+
+use crate::os::output::{self, Destination, Kind};
 
 /// The choice between a text report and a JSON one.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -20,13 +21,8 @@ impl Format {
     pub fn open(&self) -> Result<Printer> {
         Ok(match &self.json {
             None => Printer::Text,
-            Some(path) if path == Path::new("-") || path == Path::new("/dev/stdout") => {
-                Printer::Json
-            }
-            Some(path) => {
-                text::can_save(path).with_context(|| cannot_save(path))?;
-                Printer::File(path.clone())
-            }
+            Some(path) if path == Path::new("-") || output::is_stdout(path) => Printer::Json,
+            Some(path) => Printer::File(Destination::of_option("--json", path, Kind::Report)?),
         })
     }
 }
@@ -39,7 +35,7 @@ pub enum Printer {
     /// JSON on standard output.
     Json,
     /// JSON in this file, and text on standard output.
-    File(PathBuf),
+    File(Destination),
 }
 
 impl Printer {
@@ -49,12 +45,11 @@ impl Printer {
         match self {
             Self::Text => print(text),
             Self::Json => print(&encode()?),
-            Self::File(path) => {
+            Self::File(destination) => {
                 // Each is tried whatever becomes of the other: the figures may have taken hours.
-                let saved = text::save(path, encode()?.as_bytes());
+                let saved = destination.save(encode()?.as_bytes());
                 let printed = print(text);
-                saved.with_context(|| cannot_save(path))?;
-                printed
+                saved.and(printed)
             }
         }
     }
@@ -77,8 +72,4 @@ pub fn print(text: &str) -> Result<()> {
 /// Writes a line to standard error, if anybody is there to read it.
 pub fn note(line: &str) {
     let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
-}
-
-fn cannot_save(path: &Path) -> String {
-    format!("cannot save the report as {}", text::path(path))
 }

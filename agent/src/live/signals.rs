@@ -1,16 +1,16 @@
 //! Turns the signals that end a program into events, so that a command can tidy up first.
 
-use std::io;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use anyhow::{Context, Result};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator;
 use signal_hook::low_level::emulate_default_handler;
 
 use super::Event;
+use crate::os::thread;
 
 /// A repeat sooner than this is an echo: `timeout` and `sudo` can deliver one signal twice.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -25,31 +25,29 @@ pub struct Signals {
 
 impl Signals {
     /// Sends each signal to `events`.
-    pub fn catch(events: Sender<Event>) -> io::Result<Self> {
-        let wanted = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGXFSZ];
+    pub fn catch(events: Sender<Event>) -> Result<Self> {
+        let wanted = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
         let ignored = ignored_mask();
         let mut incoming = iterator::Signals::new(
             wanted
                 .into_iter()
                 .filter(|&signal| signal != SIGHUP || ignored >> (signal - 1) & 1 == 0),
-        )?;
+        )
+        .context("cannot catch signals")?;
         let waiting_since = Arc::default();
         let watcher = Self {
             waiting_since: Arc::clone(&waiting_since),
         };
-        thread::Builder::new()
-            .name("signals".into())
-            .spawn(move || {
-                // With SIGXFSZ caught, a write past the file size limit fails like any other.
-                for signal in incoming.forever().filter(|&signal| signal != SIGXFSZ) {
-                    let since = *watcher.lock().get_or_insert_with(Instant::now);
-                    if signal != SIGHUP && since.elapsed() > PATIENCE {
-                        ringtune_tui::Terminal::restore();
-                        let _ = emulate_default_handler(signal);
-                    }
-                    let _ = events.send(Event::Signal(signal));
+        thread::spawn("signals", move || {
+            for signal in incoming.forever() {
+                let since = *watcher.lock().get_or_insert_with(Instant::now);
+                if signal != SIGHUP && since.elapsed() > PATIENCE {
+                    ringtune_tui::Terminal::restore();
+                    let _ = emulate_default_handler(signal);
                 }
-            })?;
+                let _ = events.send(Event::Signal(signal));
+            }
+        })?;
         Ok(Self { waiting_since })
     }
 

@@ -8,6 +8,7 @@ use ringtune_model::{Direction, Key, Policy, Profile, text, units};
 use uring_engine::MethodKind;
 use uring_engine::tune::{Config, Memory, Tuner};
 
+use crate::os::output::{Destination, Kind};
 use crate::usage;
 
 #[derive(clap::Args)]
@@ -71,7 +72,7 @@ pub struct Plan {
     /// What the user called the policy.
     pub name: String,
     pub choice: Choice,
-    pub save_profile: Option<PathBuf>,
+    pub save_profile: Option<Destination>,
     pub probes: bool,
     /// The size of the blocks that policies count.
     pub block_size: u64,
@@ -102,13 +103,11 @@ impl PolicyArgs {
                 "{option} is for the tuner; drop it, or use --policy auto"
             )));
         }
-        if let Some(path) = &self.save_profile {
-            Profile::can_save(path)?;
-        }
+        let destination = |path| Destination::of_option("--save-profile", path, Kind::Profile);
         Ok(Plan {
             name: text::safe(&word),
             choice,
-            save_profile: self.save_profile.clone(),
+            save_profile: self.save_profile.as_deref().map(destination).transpose()?,
             probes: !self.no_probes,
             block_size: 8192,
             args: self.clone(),

@@ -3,17 +3,18 @@
 mod args;
 pub mod feed;
 mod outcome;
+mod saving;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use ringtune_bpf::{Probes, Target};
 use ringtune_model::frame::{Command, Frame, Subject};
 use ringtune_model::kernel::Snapshot;
-use ringtune_model::profile::{Entry, Machine};
+use ringtune_model::profile::Machine;
 use ringtune_model::stream::Stats;
-use ringtune_model::{Direction, Policy, Profile, text};
+use ringtune_model::{Direction, Policy, Profile};
 use uring_engine::Control;
 use uring_engine::tune::{Autopilot, Tuner};
 
@@ -194,14 +195,14 @@ impl Pilot {
     pub fn finish(mut self) -> Result<Outcome> {
         let stop = |lane: Lane| (lane.direction, lane.autopilot.stop());
         let tuners: Vec<_> = self.lanes.drain(..).map(stop).collect();
-        if let Some(path) = &self.plan.save_profile {
-            let learned = tuners
-                .iter()
-                .flat_map(|(direction, tuner)| tuner.entries(*direction));
-            self.plan
-                .profile_of(self.machine.clone(), learned.collect())
-                .save(path)?;
-        }
+        let learned = tuners
+            .iter()
+            .flat_map(|(direction, tuner)| tuner.entries(*direction));
+        self.plan.save(
+            &self
+                .plan
+                .profile_of(self.machine.clone(), learned.collect()),
+        )?;
         let lanes = tuners
             .iter()
             .map(|(direction, tuner)| (*direction, tuner.status(), self.control.stats(*direction)));
@@ -240,34 +241,5 @@ impl Plan {
             warnings.push(format!("the profile is from a different machine ({differences}); its policies may not suit this one"));
         }
         Ok(warnings)
-    }
-
-    /// A profile of `learned`. It keeps what this plan's own has for any other direction.
-    pub fn profile_of(&self, machine: Machine, mut learned: Vec<Entry>) -> Profile {
-        let tuned: Vec<_> = learned.iter().map(|entry| entry.direction).collect();
-        let older = self
-            .profile()
-            .into_iter()
-            .flat_map(|profile| &profile.entries);
-        learned.extend(older.filter(|entry| !tuned.contains(&entry.direction)));
-        Profile::new(machine, learned)
-    }
-
-    /// Saves to `--save-profile`, or else under a name that is free, and says where.
-    pub fn save_now(&self, profile: &Profile) -> Result<String> {
-        let numbered =
-            (1..=999).map(|number| PathBuf::from(format!("ringtune-profile-{number}.toml")));
-        let free = || {
-            numbered
-                .into_iter()
-                .find(|path| path.symlink_metadata().is_err())
-        };
-        let path = self
-            .save_profile
-            .clone()
-            .or_else(free)
-            .context("no name is free here; use --save-profile")?;
-        profile.save(&path)?;
-        Ok(format!("saved {}", text::path(&path)))
     }
 }

@@ -17,6 +17,7 @@ use super::consumer::Tally;
 use super::job::{Done, Job, Task};
 use super::plan::Plan;
 use super::verify::Verify;
+use crate::os;
 
 /// A run that goes round its phases for days reports only the latest of them.
 const MAX_PHASES_KEPT: usize = 1000;
@@ -145,10 +146,7 @@ impl<'a> Conductor<'a> {
                     }
                 }
             };
-            let builder = thread::Builder::new().name(format!("job-{number}"));
-            builder
-                .spawn_scoped(scope, serve)
-                .context("cannot start a thread; lower --jobs")?;
+            os::thread::spawn_scoped(scope, &format!("job-{number}"), serve)?;
             links.push(Link { tasks, results });
             greetings.push(greeting);
         }

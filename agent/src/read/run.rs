@@ -15,7 +15,7 @@ use super::timeline;
 use super::verify::Verify;
 use super::workload::{Order, Workload, list};
 use crate::pilot::{EngineArgs, PolicyArgs};
-use crate::{live, usage};
+use crate::{live, os, usage};
 
 const MAX_JOBS: u64 = 256;
 const MAX_PHASES: usize = 1000;
@@ -72,6 +72,8 @@ impl Args {
             setup,
             repeat_for: None,
         };
+        os::output::spare(plan.phases.iter().flat_map(|phase| &phase.input.paths))?;
+        os::output::spare(&self.blocks)?;
         let title = title(&plan);
         Session {
             title,

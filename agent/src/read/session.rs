@@ -14,6 +14,7 @@ use super::plan::Plan;
 use super::report::Report;
 use super::timeline;
 use crate::live::{self, Live, Source};
+use crate::os::thread::spawn_scoped;
 use crate::pilot::{self, Pilot};
 
 pub struct Session {
@@ -36,12 +37,16 @@ impl Session {
 
         let (results, timeline) = thread::scope(|scope| {
             let (running, end) = mpsc::channel();
-            let sampler =
-                timeline.map(|every| scope.spawn(move || timeline::record(conductor, every, &end)));
-            let work = scope.spawn(move || {
+            let sample = |every| {
+                spawn_scoped(scope, "timeline", move || {
+                    timeline::record(conductor, every, &end)
+                })
+            };
+            let sampler = timeline.map(sample).transpose()?;
+            let work = spawn_scoped(scope, "conductor", move || {
                 let _running = running;
                 conductor.conduct()
-            });
+            })?;
             let shown = live.run(&mut View {
                 title,
                 conductor,

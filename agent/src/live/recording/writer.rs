@@ -1,8 +1,8 @@
 //! Appends frames to a recording, and keeps it within its size limit.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -11,6 +11,7 @@ use ringtune_model::frame::Frame;
 use super::format::{self, HEADER, Tail};
 use super::older_half;
 use super::reader::open_regular;
+use crate::os::output::{self, Destination, Kind};
 
 /// Below this, a busy frame would not fit in half of the limit.
 pub const SMALLEST_LIMIT_BYTES: u64 = 64 << 10;
@@ -23,6 +24,10 @@ pub struct Recorder {
     limit_bytes: u64,
     /// Absent when a roll could not make the new file.
     current: Option<Half>,
+    /// A pipe or device, which takes every frame and has no halves.
+    stream: Option<File>,
+    /// Whether `path` was made by this recorder.
+    is_new: bool,
     missed: u64,
 }
 
@@ -33,8 +38,29 @@ struct Half {
 }
 
 impl Recorder {
+    /// Records to where `--record` says, which may be a pipe or a device.
+    pub fn of_option(path: &Path, limit_bytes: u64) -> Result<Self> {
+        let destination = Destination::of_option("--record", path, Kind::Recording)?;
+        let Some(mut stream) = destination.stream()? else {
+            output::claim("--record", &older_half(path))?;
+            return Self::open(path, limit_bytes);
+        };
+        stream
+            .write_all(HEADER)
+            .with_context(|| format!("cannot record to {path:?}"))?;
+        Ok(Self {
+            path: path.into(),
+            limit_bytes,
+            current: None,
+            stream: Some(stream),
+            is_new: false,
+            missed: 0,
+        })
+    }
+
     /// Starts a recording, or goes on with the one at `path`. Any other file is refused.
     pub fn open(path: &Path, limit_bytes: u64) -> Result<Self> {
+        let is_new = fs::symlink_metadata(path).is_err();
         let current = check_older_half(path)
             .and_then(|()| Half::open(path))
             .with_context(|| format!("cannot record to {path:?}"))?;
@@ -42,6 +68,8 @@ impl Recorder {
             path: path.into(),
             limit_bytes,
             current: Some(current),
+            stream: None,
+            is_new,
             missed: 0,
         })
     }
@@ -68,17 +96,21 @@ impl Recorder {
 
     fn append(&mut self, frame: &Frame) -> Result<()> {
         let record = format::encode(frame)?;
+        if let Some(stream) = &mut self.stream {
+            return Ok(stream.write_all(&record)?);
+        }
         let fits = |end: u64| end + record.len() as u64 <= self.limit_bytes / 2;
         ensure!(
             fits(HEADER.len() as u64),
             "one frame is over half of the size limit; raise the limit"
         );
-        if self.current.as_ref().is_some_and(|half| !fits(half.end)) {
-            check_older_half(&self.path)?;
-            match fs::rename(&self.path, older_half(&self.path)) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
-                _ => self.current = None,
+        if let Some(full) = self.current.as_ref().filter(|half| !fits(half.end)) {
+            // If it was moved away, whatever has its name now is not ours to rename.
+            if full.is_at(&self.path) {
+                check_older_half(&self.path)?;
+                fs::rename(&self.path, older_half(&self.path))?;
             }
+            self.current = None;
         }
         let half = match self.current.take() {
             Some(half) => half,
@@ -91,11 +123,8 @@ impl Recorder {
 impl Drop for Recorder {
     /// A command that fails before its first frame leaves no empty recording behind.
     fn drop(&mut self) {
-        if self
-            .current
-            .as_ref()
-            .is_some_and(|half| half.end <= HEADER.len() as u64)
-        {
+        let is_blank = |half: &Half| half.end == 0 && half.is_at(&self.path);
+        if self.is_new && self.current.as_ref().is_some_and(is_blank) {
             let _ = fs::remove_file(&self.path);
         }
     }
@@ -103,24 +132,31 @@ impl Drop for Recorder {
 
 impl Half {
     fn open(path: &Path) -> Result<Self> {
-        if let Ok(found) = fs::symlink_metadata(path) {
-            ensure!(
-                found.is_file(),
-                "it is not a regular file; give a file's name"
-            );
-        }
+        let found = fs::symlink_metadata(path).ok();
+        ensure!(
+            found.as_ref().is_none_or(fs::Metadata::is_file),
+            "it is not a regular file; give a file's name"
+        );
+        // A new half is as open as the one before it.
+        let older = open_regular(&older_half(path))
+            .ok()
+            .filter(|_| found.is_none());
         let file = File::options()
             .read(true)
             .write(true)
             .create(true)
             .truncate(false)
-            .mode(0o640)
+            .mode(if older.is_some() { 0o600 } else { 0o640 })
             .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
             .open(path)?;
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => bail!("another ringtune is recording to it"),
             // A filesystem without locks can still hold a recording.
             Ok(()) | Err(TryLockError::Error(_)) => {}
+        }
+        if let Some(older) = older {
+            // If that is refused, it stays private.
+            let _ = output::copy_access(&older, &file);
         }
         if file.metadata()?.len() == 0 {
             return Ok(Self { file, end: 0 });
@@ -136,6 +172,11 @@ impl Half {
             file,
             end: index.end,
         })
+    }
+
+    fn is_at(&self, path: &Path) -> bool {
+        let identity = |found: fs::Metadata| (found.dev(), found.ino());
+        self.file.metadata().map(identity).ok() == fs::symlink_metadata(path).map(identity).ok()
     }
 
     /// Writes a whole record or none of it. The header goes with the first, so that a disk that

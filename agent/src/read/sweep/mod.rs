@@ -98,6 +98,7 @@ struct BreakEven {
 
 impl Args {
     pub fn run(self) -> Result<ExitCode> {
+        crate::os::output::spare(self.compare.iter().chain([&self.path]))?;
         let printer = self.format.open()?;
         let others = self
             .compare

@@ -9,7 +9,7 @@ mod samples;
 mod search;
 mod session;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -22,6 +22,7 @@ use self::report::Report;
 use self::rig::Rig;
 use self::samples::{Method, Samples};
 use self::session::Session;
+use crate::os::output::{Destination, Kind};
 use crate::{live, usage};
 
 /// The rivals of `auto`. The quick form leaves out the last.
@@ -37,7 +38,23 @@ const RIVALS: [&str; 8] = [
 ];
 /// What `--cells` calls the load that changes phase.
 const CHANGING: &str = "changing";
-const FILES: [&str; 3] = ["bench.json", "bench.txt", "bench.svg"];
+const FILES: [(&str, Kind); 3] = [
+    ("bench.json", Kind::Report),
+    (
+        "bench.txt",
+        Kind::Marked {
+            name: "bench table",
+            mark: report::HEADING,
+        },
+    ),
+    (
+        "bench.svg",
+        Kind::Marked {
+            name: "bench plot",
+            mark: plot::HEADING,
+        },
+    ),
+];
 const SMALLEST_BYTES: u64 = 16 << 20;
 
 #[derive(clap::Args)]
@@ -78,11 +95,30 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let printer = self.format.open()?;
+        let is_missing = |folder: &&Path| folder.symlink_metadata().is_err();
+        let new_folders: Vec<_> = self.out.ancestors().take_while(is_missing).collect();
+        let outcome = self.measure();
+        // Those with samples in them stay.
+        for folder in new_folders {
+            let _ = std::fs::remove_dir(folder);
+        }
+        outcome
+    }
+
+    fn measure(&self) -> Result<()> {
         let method = self.method()?;
+        std::fs::create_dir_all(&self.out).with_context(|| {
+            format!(
+                "cannot make {}; choose another --out",
+                text::path(&self.out)
+            )
+        })?;
+        let printer = self.format.open()?;
+        let file = |(name, kind)| Destination::of_option("--out", &self.out.join(name), kind);
+        let files = FILES.into_iter().map(file).collect::<Result<Vec<_>>>()?;
         let samples = match self.resume {
-            true => Samples::resume(&self.out.join(FILES[0]), &method)?,
-            false => self.check_unused().map(|()| Samples::new(method))?,
+            true => Samples::resume(files[0].path(), &method)?,
+            false => check_unused(&files[0]).map(|()| Samples::new(method))?,
         };
         live::note(&format!(
             "Making {} of scratch data in {}",
@@ -90,12 +126,6 @@ impl Args {
             text::path(&self.dir)
         ));
         let rig = Rig::new(&self.dir, self.slow_dir.as_deref(), self.size)?;
-        std::fs::create_dir_all(&self.out).with_context(|| {
-            format!(
-                "cannot make {}; choose another --out",
-                text::path(&self.out)
-            )
-        })?;
 
         let wanted =
             |name: &str| self.cells.is_empty() || self.cells.iter().any(|wanted| wanted == name);
@@ -104,9 +134,11 @@ impl Args {
             .pairs
             .map_or(if self.full { 21 } else { 9 }, usize::from);
         let mut session = Session::new(rig, samples);
-        session.run(&cells, wanted(CHANGING), pairs, |report| self.save(report))?;
+        session.run(&cells, wanted(CHANGING), pairs, |report| {
+            save(&files, report)
+        })?;
         let report = session.report();
-        self.save(&report)?;
+        save(&files, &report)?;
         printer.report(&report, &report.to_string())?;
         live::note(&format!(
             "The table, the JSON and the plot are in {}",
@@ -149,32 +181,28 @@ impl Args {
                 .collect(),
         })
     }
+}
 
-    fn check_unused(&self) -> Result<()> {
-        let there = FILES
-            .iter()
-            .map(|name| self.out.join(name))
-            .find(|path| path.symlink_metadata().is_ok());
-        there.map_or(Ok(()), |path| {
-            Err(usage::error(format!(
-                "{} is there already; add --resume, or choose another --out",
-                text::path(&path)
-            )))
-        })
-    }
+/// Samples can take hours, so even an earlier bench's are not replaced.
+fn check_unused(samples: &Destination) -> Result<()> {
+    let path = text::path(samples.path());
+    ensure!(
+        !samples.holds_earlier(),
+        usage::error(format!(
+            "{path} is there already; add --resume, or choose another --out"
+        ))
+    );
+    Ok(())
+}
 
-    fn save(&self, report: &Report) -> Result<()> {
-        let contents = [
-            serde_json::to_string_pretty(report)? + "\n",
-            report.to_string(),
-            plot::svg(&report.cells),
-        ];
-        FILES.iter().zip(contents).try_for_each(|(name, contents)| {
-            let path = self.out.join(name);
-            text::save(&path, contents.as_bytes())
-                .with_context(|| format!("cannot save {}", text::path(&path)))
-        })
-    }
+fn save(files: &[Destination], report: &Report) -> Result<()> {
+    let contents = [
+        serde_json::to_string_pretty(report)? + "\n",
+        report.to_string(),
+        plot::svg(&report.cells),
+    ];
+    let mut files = files.iter().zip(contents);
+    files.try_for_each(|(file, contents)| file.save(contents.as_bytes()))
 }
 
 /// Not a number, if there are no values.

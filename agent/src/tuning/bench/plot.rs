@@ -2,6 +2,7 @@
 
 use super::report::Row;
 
+pub const HEADING: &str = "The speed of auto: median and 95% interval";
 /// Each rival's name, legend, colour and mark. The marks differ, so colour is not needed.
 const SERIES: [(&str, &str, &str, char); 3] = [
     ("pg19", "over pg19", "#0b62a4", '●'),
@@ -33,9 +34,13 @@ pub fn svg(rows: &[Row]) -> String {
     let x = |ratio: f64| LEFT + WIDTH * (ratio.max(least) / least).ln() / (most / least).ln();
     let bottom = TOP + ROW * rows.len() as f64;
     let mut parts = vec![
-        format!(r#"<svg xmlns="http://www.w3.org/2000/svg" width="{}" height="{}" font-family="sans-serif" font-size="13">"#, LEFT + WIDTH + 20.0, bottom + 30.0),
+        format!(
+            r#"<svg xmlns="http://www.w3.org/2000/svg" width="{}" height="{}" font-family="sans-serif" font-size="13">"#,
+            LEFT + WIDTH + 20.0,
+            bottom + 30.0
+        ),
         r#"<rect width="100%" height="100%" fill="white"/>"#.into(),
-        r#"<text x="10" y="22" font-weight="bold">The speed of auto: median and 95% interval</text>"#.into(),
+        format!(r#"<text x="10" y="22" font-weight="bold">{HEADING}</text>"#),
     ];
     for (left, (_, legend, colour, mark)) in [10, 130, 450].into_iter().zip(SERIES) {
         parts.push(format!(

@@ -11,6 +11,8 @@ use super::geometric_mean;
 use super::samples::{self, Samples};
 use crate::observe::columns;
 
+pub const HEADING: &str =
+    "The speed of auto over each rival's: the median of the pairs, and its 95% interval.";
 /// Below this many pairs, no interval is worth a verdict.
 const FEWEST_PAIRS: usize = 9;
 /// Stands for "never" among recovery times, which must be finite to be ranked.
@@ -276,10 +278,7 @@ impl fmt::Display for Report<'_> {
             row("mean of all", None, &self.all_cells),
             row("mean of cached", None, &self.cached_cells),
         ];
-        writeln!(
-            f,
-            "The speed of auto over each rival's: the median of the pairs, and its 95% interval.\n"
-        )?;
+        writeln!(f, "{HEADING}\n")?;
         writeln!(
             f,
             "{}",

@@ -56,7 +56,6 @@ pub struct Export {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Target {
-    #[value(alias = "postgres")]
     Postgresql,
     Fio,
     Json,

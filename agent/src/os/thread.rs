@@ -1,0 +1,38 @@
+//! Starts threads. Where the host has no room for one, the error names the limit.
+
+use std::thread::{Builder, JoinHandle, Scope, ScopedJoinHandle};
+
+use anyhow::{Result, anyhow, ensure};
+
+use super::{limits, memory};
+
+const STACK_BYTES: usize = 2 << 20;
+/// A new thread maps a stack for signals too, and aborts the process if it cannot.
+const SPARE_BYTES: usize = 1 << 20;
+
+/// Starts a thread called `name`.
+pub fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    start(name, |builder| builder.spawn(work))
+}
+
+/// Starts a thread called `name`, which `scope` waits for.
+pub fn spawn_scoped<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> Result<ScopedJoinHandle<'scope, T>> {
+    start(name, |builder| builder.spawn_scoped(scope, work))
+}
+
+fn start<H>(name: &str, spawn: impl FnOnce(Builder) -> std::io::Result<H>) -> Result<H> {
+    ensure!(
+        memory::has_room(STACK_BYTES + SPARE_BYTES),
+        "cannot start the thread `{name}`: {}",
+        limits::Memory
+    );
+    spawn(Builder::new().name(name.into()).stack_size(STACK_BYTES))
+        .map_err(|_| anyhow!("cannot start the thread `{name}`: {}", limits::tasks()))
+}
