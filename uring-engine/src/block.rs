@@ -50,6 +50,10 @@ impl Block {
     pub fn id(&self) -> BlockId {
         self.id
     }
+
+    pub(crate) fn engine(&self) -> &Engine {
+        &self.engine
+    }
 }
 
 impl Deref for Block {
