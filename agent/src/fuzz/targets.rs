@@ -131,7 +131,7 @@ fn policy_keys() {
 fn block_lists() {
     let parse = |path: &Path| {
         taken(read::read_block_list(path, 2000))
-            .inspect(|list| assert!(list.iter().all(|block| *block < 2000)))
+            .inspect(|list| assert!((0..list.count()).all(|step| list.at(step) < 2000)))
             .is_some()
     };
     fuzz(

@@ -14,6 +14,7 @@ use serde::Serialize;
 use uring_engine::{Control, MethodKind};
 
 use super::consumer::Tally;
+use super::coverage::Reach;
 use super::job::{Done, Job, Task};
 use super::plan::Plan;
 use super::verify::Verify;
@@ -47,6 +48,8 @@ pub struct Results {
     pub seconds: f64,
     pub passes: u64,
     pub phases: VecDeque<PhaseReport>,
+    /// For each phase that started, how far its first turn came.
+    pub reaches: Vec<Reach>,
     /// Whether [`Conductor::stop`] cut the plan short.
     pub stopped: bool,
 }
@@ -175,7 +178,7 @@ impl<'a> Conductor<'a> {
                 break;
             }
             self.phase.store(phase, SeqCst);
-            let report = self.run_phase(links, phase, end, &mut results.tally)?;
+            let report = self.run_phase(links, phase, end, &mut results)?;
             results.seconds += report.seconds;
             results.passes += report.passes;
             if results.phases.len() == MAX_PHASES_KEPT {
@@ -192,7 +195,7 @@ impl<'a> Conductor<'a> {
         links: &[Link],
         index: usize,
         end: Option<Instant>,
-        tally: &mut Tally,
+        Results { tally, reaches, .. }: &mut Results,
     ) -> Result<PhaseReport> {
         let (setup, phase) = (&self.plan.setup, &self.plan.phases[index]);
         if phase.load.evict {
@@ -217,6 +220,12 @@ impl<'a> Conductor<'a> {
         let (mut passes, mut seconds) = (0, 0.0);
         loop {
             let round = self.run_round(links, task, deadline)?;
+            if reaches.len() == index {
+                reaches.push(Reach {
+                    finished: round.passes > 0,
+                    taken: round.taken,
+                });
+            }
             let idle = round.tally.blocks + round.tally.rows + round.tally.bad_pages.count == 0;
             passes += if idle {
                 round.passes.min(1)
@@ -257,11 +266,13 @@ impl<'a> Conductor<'a> {
             let Done {
                 streaming,
                 passes,
+                taken,
                 tally,
             } = self.collect(link, deadline)?;
             all.streaming.start = all.streaming.start.min(streaming.start);
             all.streaming.end = all.streaming.end.max(streaming.end);
             all.passes = all.passes.min(passes);
+            all.taken.extend(taken);
             all.tally.append(tally);
         }
         Ok(all)

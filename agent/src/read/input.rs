@@ -1,14 +1,14 @@
 //! The files and block devices of a phase, laid end to end as one row of blocks.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ringtune_model::text;
-use rustix::fs::{Advice, fadvise, fdatasync, statfs};
+use rustix::fs::{Advice, Mode, OFlags, fadvise, fdatasync, statfs};
 use rustix::io::Errno;
 
 const MAX_FILES: usize = 100_000;
@@ -42,6 +42,19 @@ impl Input {
 
     pub fn blocks(&self) -> u64 {
         self.edges[self.paths.len()]
+    }
+
+    /// How many blocks the files have gained since they were inspected.
+    pub fn blocks_added(&self, block_bytes: u64) -> u64 {
+        let added = |(path, edges): (&PathBuf, &[u64])| {
+            let now = size(path).map_or(0, |bytes| bytes.div_ceil(block_bytes));
+            now.saturating_sub(edges[1] - edges[0])
+        };
+        self.paths
+            .iter()
+            .zip(self.edges.windows(2))
+            .map(added)
+            .sum()
     }
 
     /// The index of the file that holds `block`, and that file's own numbers from there on.
@@ -82,10 +95,8 @@ impl Input {
 
 /// Never waits, even if the path has become a FIFO since it was inspected.
 fn open(path: &Path) -> io::Result<File> {
-    OpenOptions::new()
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open(path)
+    let flags = OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
 
 fn size(path: &Path) -> Result<u64> {

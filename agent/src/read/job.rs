@@ -27,6 +27,8 @@ pub struct Done {
     pub streaming: Range<Instant>,
     /// Passes made in full.
     pub passes: u64,
+    /// The blocks, or rows of an index scan, that each job took in the first of them.
+    pub taken: Vec<u64>,
     pub tally: Tally,
 }
 
@@ -95,8 +97,13 @@ impl<'a> Job<'a> {
             consumer,
             wanted: 0,
         };
-        let mut passes = 0;
-        while passes < task.passes && reader.pass(steps.clone(), limit)? {
+        let (mut passes, mut taken) = (0, 0);
+        while passes < task.passes {
+            let finished = reader.pass(steps.clone(), limit)?;
+            taken = taken.max(limit - reader.wanted);
+            if !finished {
+                break;
+            }
             // If a pass gives nothing, so would all the others.
             let Tally { blocks, rows, .. } = reader.consumer.tally;
             passes = if blocks + rows == 0 {
@@ -108,6 +115,7 @@ impl<'a> Job<'a> {
         let done = Done {
             streaming: started..Instant::now(),
             passes,
+            taken: vec![taken],
             tally: reader.consumer.tally,
         };
         self.open = Some((task.phase, files));

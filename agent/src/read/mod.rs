@@ -5,6 +5,7 @@
 
 mod conductor;
 mod consumer;
+mod coverage;
 mod demo;
 mod files;
 mod input;

@@ -90,11 +90,17 @@ impl Phase {
         })
     }
 
+    /// Whether a pass delivers each block of the input.
+    pub fn reads_everything(&self) -> bool {
+        let is_generated = matches!(self.order, Order::Generated(_));
+        is_generated && self.load.workload.reads_everything() && self.load.limit.is_none()
+    }
+
     /// How many blocks the phase delivers if time does not run out, where that is known ahead.
     pub fn expected_blocks(&self) -> Option<f64> {
         let blocks = match &self.order {
             _ if self.load.limit.is_some() => return None,
-            Order::Listed(blocks) => blocks.len() as u64,
+            Order::Listed(blocks) => blocks.count(),
             _ if self.load.workload.reads_everything() => self.input.blocks(),
             _ => return None,
         };

@@ -8,6 +8,7 @@ use serde::Serialize;
 use uring_engine::checksum::Instructions;
 
 use super::conductor::{Conductor, PhaseReport, Results};
+use super::coverage::Coverage;
 use super::timeline::Point;
 use super::verify::{BadPages, Verify};
 use crate::pilot::Outcome;
@@ -28,6 +29,8 @@ pub struct Report {
     crc32: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub postgres: Option<Pages>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
     #[serde(skip_serializing_if = "Option::is_none")]
     index: Option<Index>,
     #[serde(flatten)]
@@ -64,6 +67,7 @@ impl Report {
             seconds,
             passes,
             phases,
+            reaches,
             stopped,
         } = results;
         let setup = &conductor.plan.setup;
@@ -88,6 +92,9 @@ impl Report {
                 instructions: Instructions::best().name(),
                 bad: tally.bad_pages,
             }),
+            coverage: setup
+                .verify
+                .map(|verify| Coverage::of(conductor.plan, verify, &reaches)),
             index: (tally.batches > 0).then_some(Index {
                 rows: tally.rows,
                 batches: tally.batches,
@@ -134,8 +141,18 @@ impl fmt::Display for Report {
                 )?;
             }
         }
+        let part = match self.coverage {
+            Some(Coverage {
+                blocks,
+                input_blocks,
+                ..
+            }) if blocks < input_blocks => {
+                format!(", over only {blocks} of {input_blocks} blocks")
+            }
+            _ => String::new(),
+        };
         if let Some(crc) = &self.crc32 {
-            writeln!(out, "crc32     {crc}")?;
+            writeln!(out, "crc32     {crc}{part}")?;
         }
         if let Some(Pages {
             pages,
@@ -145,7 +162,7 @@ impl fmt::Display for Report {
         {
             writeln!(
                 out,
-                "postgres  {pages} pages checked with {instructions}, {} bad",
+                "postgres  {pages} pages checked with {instructions}, {} bad{part}",
                 bad.count
             )?;
         }

@@ -5,11 +5,12 @@ use std::sync::mpsc;
 use std::thread::{self, ScopedJoinHandle};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use ringtune_model::Direction;
 use ringtune_model::frame::{Command, Frame};
 
 use super::conductor::{Conductor, Results};
+use super::coverage::Coverage;
 use super::plan::Plan;
 use super::report::Report;
 use super::timeline;
@@ -61,7 +62,7 @@ impl Session {
 
         let report = Report::new(conductor, results, pilot.finish()?, timeline);
         live.report(&report, &report.to_string())?;
-        verdict(&plan, &report)?;
+        verdict(&report)?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -73,7 +74,7 @@ fn join<T>(thread: ScopedJoinHandle<T>) -> T {
 }
 
 /// A check that found damage, or that did not see everything, must not end with status 0.
-fn verdict(plan: &Plan, report: &Report) -> Result<()> {
+fn verdict(report: &Report) -> Result<()> {
     if let Some(bad) = report
         .postgres
         .as_ref()
@@ -88,8 +89,18 @@ fn verdict(plan: &Plan, report: &Report) -> Result<()> {
             bad.listed.len()
         );
     }
-    if report.stopped && plan.setup.verify.is_some() {
-        bail!("stopped early, so --verify covers only part of the input");
+    if let Some(Coverage {
+        blocks,
+        input_blocks,
+        complete,
+    }) = report.coverage
+    {
+        ensure!(
+            complete,
+            "--verify covered only {blocks} of {input_blocks} blocks, so it does not pass; \
+             let one pass read all of the input, while nothing adds to it"
+        );
+        ensure!(!report.stopped, "stopped early, so --verify does not pass");
     }
     Ok(())
 }

@@ -128,3 +128,21 @@ fn memory_does_not_follow_the_size_of_the_file() {
         "{small} bytes for 256 MiB, {huge} for 1 TiB"
     );
 }
+
+#[test]
+fn a_block_list_takes_a_few_bytes_for_each_number_and_none_for_its_text() {
+    const NUMBERS: u64 = 2_000_000;
+    let data = Data::new(16 * MIB);
+    let peak = |list: String| {
+        let list = data.beside("list", list);
+        footprint::peak_bytes(&mut run(
+            &[&data.path],
+            &format!("--blocks {list} --limit 1 --pool 1MiB --no-probes"),
+        ))
+    };
+    let least = peak("7\n".into());
+    let long = peak("2000\n7\n".repeat(NUMBERS as usize / 2));
+    assert!(long < least + 4 * NUMBERS, "{long} against {least}");
+    let wordy = peak(format!("7 # {}\n", "and so on ".repeat(2_000_000)));
+    assert!(wordy < least + 4 * MIB, "{wordy} against {least}");
+}

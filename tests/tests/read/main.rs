@@ -1,6 +1,7 @@
 //! `run`, `demo` and `sweep`, from the command line, against the real kernel.
 
 mod control;
+mod coverage;
 mod data;
 mod delivery;
 mod demo;

@@ -3,6 +3,7 @@
 //! A pass is a row of numbered steps, and a step's block is a function of its number and the seed.
 //! So memory is the same for any file, and jobs and short scans can each take a range of steps.
 
+mod lines;
 pub mod list;
 mod shuffle;
 
@@ -86,7 +87,7 @@ impl Workload {
 /// The steps of one pass over blocks numbered from zero.
 #[derive(Clone, Debug)]
 pub enum Order {
-    Listed(Arc<[u64]>),
+    Listed(Arc<list::List>),
     Generated(Generator),
 }
 
@@ -114,7 +115,7 @@ impl Order {
 
     pub fn step_count(&self) -> u64 {
         match self {
-            Self::Listed(blocks) => blocks.len() as u64,
+            Self::Listed(blocks) => blocks.count(),
             Self::Generated(Generator {
                 workload,
                 blocks,
@@ -177,7 +178,7 @@ impl Order {
     #[inline]
     fn block(&self, step: u64) -> Option<u64> {
         match self {
-            Self::Listed(blocks) => Some(blocks[step as usize]),
+            Self::Listed(blocks) => Some(blocks.at(step)),
             Self::Generated(generator) => generator.block(step),
         }
     }
