@@ -1,6 +1,7 @@
 //! Starts a command as the user who invoked sudo, and holds it until the probes are on.
 
 mod account;
+mod held_output;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, ErrorKind, PipeWriter, Read, Write};
@@ -11,11 +12,12 @@ use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow};
 use ringtune_model::text;
-use rustix::process::{Pid, Signal};
+use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 
 use crate::os::thread;
 use crate::usage;
 use account::Account;
+pub use held_output::HeldOutput;
 
 /// A command that has not been started.
 pub struct Launch {
@@ -108,8 +110,8 @@ impl Launch {
             account.as_ref().map_or(Ok(()), Account::assume)?;
             (&pid_writer).write_all(&std::process::id().to_ne_bytes())?;
             if (&go_reader).read_exact(&mut [0]).is_err() {
-                // SAFETY: ends the child at once, without running the parent's exit handlers.
-                unsafe { libc::_exit(1) };
+                // Ends the child at once, without running the parent's exit handlers.
+                signal_hook::low_level::exit(1);
             }
             Ok(())
         };
@@ -160,27 +162,36 @@ fn started(spawner: JoinHandle<io::Result<std::process::Child>>, name: &str) -> 
 }
 
 impl Child {
+    pub fn pid(&self) -> u32 {
+        self.0.id()
+    }
+
     /// Its status, if it has ended.
     pub fn try_wait(&mut self) -> Result<Option<ExitStatus>> {
         self.0.try_wait().context("cannot wait for the command")
     }
 
-    /// Waits for it to end.
-    pub fn wait(&mut self) -> Result<ExitStatus> {
-        self.0.wait().context("cannot wait for the command")
-    }
-
-    /// Sends it a signal, unless it has ended.
+    /// Sends it a signal, unless it has ended. If it leads a process group, those of the keyboard
+    /// go to the whole group, as a terminal's do.
     pub fn signal(&mut self, number: i32) {
         if let (Ok(None), Some(signal)) = (self.0.try_wait(), Signal::from_named_raw(number)) {
+            let pid = Pid::from_child(&self.0);
             // It can only fail if the process is already on its way out.
-            let _ = rustix::process::kill_process(Pid::from_child(&self.0), signal);
+            let _ = match signal != Signal::TERM && getpgid(Some(pid)) == Ok(pid) {
+                true => kill_process_group(pid, signal),
+                false => kill_process(pid, signal),
+            };
         }
     }
 }
 
 /// A command's status as our own; as in a shell, 128 plus the number of a signal that ended it.
 pub fn exit_code(status: ExitStatus) -> ExitCode {
+    shell_status(status).into()
+}
+
+/// The number that a shell gives for `status`.
+pub fn shell_status(status: ExitStatus) -> u8 {
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    ExitCode::from(code.unwrap_or(1) as u8)
+    code.unwrap_or(1) as u8
 }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use ringtune_model::frame::{Command, Frame};
 use ringtune_tui::Action;
 use serde::Serialize;
+use signal_hook::consts::SIGINT;
 
 use super::plain::Lines;
 use super::recording::Recorder;
@@ -176,7 +177,7 @@ impl Live {
             Event::Input(input) => {
                 let dashboard = &mut showing.screen.as_mut()?.dashboard;
                 match dashboard.input(input) {
-                    Some(Action::Interrupt) => Some(libc::SIGINT),
+                    Some(Action::Interrupt) => Some(SIGINT),
                     Some(Action::Command(Command::Quit)) => return Some(Ending::Quit),
                     Some(Action::Command(command)) => {
                         dashboard.answer(

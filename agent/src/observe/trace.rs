@@ -1,15 +1,14 @@
 //! `ringtune trace`: watches a process, a cgroup, a command or the host, and changes nothing.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::{self, Seek};
+use std::fs;
 use std::mem;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::builder::PossibleValuesParser;
 use ringtune_bpf::{Options, Probes, Target, is_running, optional_hooks};
 use ringtune_model::finding::Finding;
@@ -17,11 +16,12 @@ use ringtune_model::frame::Frame;
 use ringtune_model::kernel::{Process, Snapshot};
 use ringtune_model::{text, units};
 use serde::Serialize;
+use signal_hook::consts::{SIGINT, SIGQUIT, SIGTERM};
 
 use super::findings::{findings, no_io_uring};
 use super::report;
 use super::slow::Slow;
-use crate::launch::{self, Child, Launch};
+use crate::launch::{self, Child, HeldOutput, Launch};
 use crate::live::{self, Ending, Live, Source};
 
 /// Live findings are drawn from at least this much time, so that they do not flicker.
@@ -80,6 +80,28 @@ struct Report<'a> {
     processes: Vec<Process>,
     findings: Vec<Finding>,
     slow: Option<Slow>,
+    command: Option<Fate>,
+}
+
+/// What became of a command that the trace started.
+#[derive(Clone, Copy, Serialize)]
+struct Fate {
+    pid: u32,
+    /// Whether `--duration` ran out, so that it was sent SIGTERM.
+    terminated: bool,
+    /// Its status as a shell gives it, unless it still runs.
+    status: Option<u8>,
+}
+
+impl Fate {
+    /// A command that was cut short has not succeeded, however calmly it took that.
+    fn exit_code(self) -> ExitCode {
+        match self.status.unwrap_or(0) {
+            0 if self.terminated => 128 + SIGTERM as u8,
+            status => status,
+        }
+        .into()
+    }
 }
 
 struct Watch {
@@ -100,28 +122,22 @@ impl Trace {
     pub fn run(self) -> Result<ExitCode> {
         let mut live = self.output.open()?;
         // The dashboard needs the terminal to itself, so a command's output waits in a file.
-        let mut held_output = (live.has_dashboard() && !self.whom.command.is_empty())
-            .then(tempfile::tempfile)
-            .transpose()
-            .context("cannot make a file for the command's output; try --plain")?;
+        let held_output = (live.has_dashboard() && !self.whom.command.is_empty())
+            .then(HeldOutput::new)
+            .transpose()?;
         let mut watch = self.start(&live, held_output.as_ref())?;
         let ending = live.run(&mut watch);
-        let target_ended = watch.target_has_ended();
-        let status = watch.end_command(target_ended);
-        if let Some(file) = &mut held_output {
-            // With nowhere to show it, the report still matters.
-            let _ = file
-                .rewind()
-                .and_then(|()| io::copy(file, &mut io::stderr()));
-        }
-        if ending? == Ending::Finished && target_ended && watch.child.is_none() {
+        let finished = matches!(ending, Ok(Ending::Finished));
+        let fate = watch.part_from_command(finished, held_output)?;
+        ending?;
+        if finished && fate.is_none() && watch.target_has_ended() {
             live::note(&format!("{} has ended", watch.name));
         }
-        watch.report(&live)?;
-        status
+        watch.report(&live, fate)?;
+        Ok(fate.map_or(ExitCode::SUCCESS, Fate::exit_code))
     }
 
-    fn start(&self, live: &Live, held_output: Option<&File>) -> Result<Watch> {
+    fn start(&self, live: &Live, held_output: Option<&HeldOutput>) -> Result<Watch> {
         let Whom {
             pid,
             cgroup,
@@ -137,7 +153,8 @@ impl Trace {
             ),
             (.., Some(program)) => {
                 let launch = match held_output {
-                    Some(file) => Launch::new(command).output_to(file)?,
+                    // It may outlive the dashboard, and the terminal that sudo made for that.
+                    Some(held) => Launch::new(command).own_session().output_to(held.file())?,
                     None if live.json_on_stdout() => Launch::new(command).stdout_to_stderr(),
                     None => Launch::new(command),
                 };
@@ -191,31 +208,44 @@ impl Watch {
         }
     }
 
-    /// The status to exit with. A command that outlasts the trace is asked to end, and how it
-    /// takes that is no failure of its own.
-    fn end_command(&mut self, ended: bool) -> Result<ExitCode> {
-        match &mut self.child {
-            Some(child) if ended => return child.wait().map(launch::exit_code),
-            Some(child) => {
-                child.signal(libc::SIGTERM);
-                let asked = Instant::now();
-                while child.try_wait()?.is_none() {
-                    if asked.elapsed() > GRACE {
-                        live::note(&format!(
-                            "{} ignores SIGTERM, and is left running",
-                            self.name
-                        ));
-                        break;
-                    }
-                    thread::sleep(Duration::from_millis(10));
-                }
+    /// Only the end of `--duration` ends a command. If the trace is left, or fails, it runs on.
+    fn part_from_command(
+        &mut self,
+        finished: bool,
+        output: Option<HeldOutput>,
+    ) -> Result<Option<Fate>> {
+        let Some(child) = &mut self.child else {
+            return Ok(None);
+        };
+        let (name, pid) = (&self.name, child.pid());
+        let terminated = finished && child.try_wait()?.is_none();
+        if terminated {
+            live::note(&format!(
+                "--duration is over, so {name} is cut short with SIGTERM"
+            ));
+            child.signal(SIGTERM);
+            let asked = Instant::now();
+            while child.try_wait()?.is_none() && asked.elapsed() < GRACE {
+                thread::sleep(Duration::from_millis(10));
             }
+        }
+        let status = child.try_wait()?.map(launch::shell_status);
+        if status.is_none() {
+            live::note(&format!("{name} runs on, as process {pid}"));
+        }
+        match output {
+            Some(output) if status.is_none() => output.leave_to(pid),
+            Some(output) => output.show(),
             None => {}
         }
-        Ok(ExitCode::SUCCESS)
+        Ok(Some(Fate {
+            pid,
+            terminated,
+            status,
+        }))
     }
 
-    fn report(self, live: &Live) -> Result<()> {
+    fn report(self, live: &Live, command: Option<Fate>) -> Result<()> {
         let Self {
             probes,
             name,
@@ -249,6 +279,7 @@ impl Watch {
             processes,
             findings: found,
             slow,
+            command,
         };
         live.report(&json, &parts.join("\n"))
     }
@@ -292,7 +323,7 @@ impl Source for Watch {
         let Some(child) = &mut self.child else {
             return true;
         };
-        if !(self.shares_terminal && matches!(signal, libc::SIGINT | libc::SIGQUIT)) {
+        if !(self.shares_terminal && matches!(signal, SIGINT | SIGQUIT)) {
             child.signal(signal);
         }
         false

@@ -57,9 +57,7 @@ impl Plan {
             }
             add_missing(&mut merged, Some(&saved));
         }
-        let rendered = tempfile::NamedTempFile::new()?;
-        merged.save(rendered.path())?;
-        destination.save(&std::fs::read(rendered.path())?)
+        destination.save(merged.to_text().map_err(anyhow::Error::msg)?.as_bytes())
     }
 }
 

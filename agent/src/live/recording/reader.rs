@@ -1,11 +1,12 @@
 //! Reads any frame of a recording, by its number or its time.
 
 use std::fs::File;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use ringtune_model::frame::Frame;
+use rustix::fs::{Mode, OFlags};
 
 use super::format::{self, Entry, Tail};
 use super::older_half;
@@ -104,10 +105,8 @@ impl Recording {
 
 /// Opens a file to read, without waiting on a FIFO.
 pub fn open_regular(path: &Path) -> Result<File> {
-    let file = File::options()
-        .read(true)
-        .custom_flags(libc::O_NONBLOCK)
-        .open(path)?;
+    let flags = OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty())?);
     ensure!(file.metadata()?.is_file(), "it is not a regular file");
     Ok(file)
 }

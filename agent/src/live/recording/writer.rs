@@ -2,11 +2,12 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ringtune_model::frame::Frame;
+use rustix::fs::OFlags;
 
 use super::format::{self, HEADER, Tail};
 use super::older_half;
@@ -141,14 +142,10 @@ impl Half {
         let older = open_regular(&older_half(path))
             .ok()
             .filter(|_| found.is_none());
-        let file = File::options()
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(if older.is_some() { 0o600 } else { 0o640 })
-            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
-            .open(path)?;
+        let flags =
+            OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let mode = if older.is_some() { 0o600 } else { 0o640 };
+        let file = File::from(rustix::fs::open(path, flags, mode.into())?);
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => bail!("another ringtune is recording to it"),
             // A filesystem without locks can still hold a recording.

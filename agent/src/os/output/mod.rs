@@ -16,7 +16,7 @@ use rustix::fs::{Access, Mode, OFlags};
 use rustix::io::FdFlags;
 use tempfile::NamedTempFile;
 
-pub use access::copy_access;
+pub use access::{copy_access, give_to_sudo_user};
 pub use claims::{claim, spare};
 pub use kind::Kind;
 
@@ -189,7 +189,7 @@ impl Destination {
             Some(old) => copy_access(old, draft.as_file()).context(
                 "its owner and permissions cannot be kept; remove it, or choose another name",
             )?,
-            None if private => access::give_to_sudo_user(draft.as_file(), folder(&self.path)),
+            None if private => give_to_sudo_user(draft.as_file(), folder(&self.path)),
             None => {}
         }
         Ok(draft)
