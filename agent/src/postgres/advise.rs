@@ -16,7 +16,7 @@ use super::search::{FEWEST_PAIRS, Run, Runner, Search, Stop};
 use super::server::Settings;
 use super::session::{Relation, Session};
 use super::statements::{self, Statement};
-use crate::live;
+use crate::{live, os};
 
 const MOST_FILE_BYTES: u64 = 16 << 20;
 /// A query that reads fewer blocks is over before its look-ahead has grown.
@@ -83,7 +83,15 @@ impl Queries {
     /// Runs each query twice: the first run fills the caches, and the second shows what it still reads.
     fn survey(&mut self, search: &mut Search) -> Result<(), Stop> {
         for (index, evidence) in search.queries.iter_mut().enumerate() {
-            let relations = self.session.relations_of(&self.list[index].statement.text);
+            let Statement {
+                number,
+                line,
+                ref text,
+            } = self.list[index].statement;
+            let relations = self
+                .session
+                .admit(text)
+                .and_then(|()| self.session.relations_of(text));
             let run = relations.and_then(|relations| {
                 self.list[index].relations = relations;
                 self.run(index, search.present)
@@ -94,10 +102,7 @@ impl Queries {
                     evidence.measured = run.blocks_read >= FEWEST_BLOCKS;
                 }
                 Err(Stop::Statement(error)) => {
-                    live::note(&format!(
-                        "line {}: {error}",
-                        self.list[index].statement.line
-                    ));
+                    live::note(&format!("query {number}, line {line}: {error}"));
                     evidence.error = Some(error);
                 }
                 Err(stop) => return Err(stop),
@@ -156,14 +161,13 @@ impl Queries {
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
+    args.address.protect_password()?;
+    os::output::spare([&args.queries])?;
     let printer = args.format.open()?;
     let statements = read_statements(args)
         .with_context(|| format!("cannot use {}", text::path(&args.queries)))?;
     let session = Session::open(&args.address, args.timeout, args.budget)?;
-    live::note(
-        "Each query runs many times, in a read-only transaction that is rolled back. \
-         A function that it calls can still have side effects.",
-    );
+    live::note("Each query runs many times, in a read-only transaction that is rolled back.");
     let server = session.server.clone();
     let mut search = Search::new(statements.len(), server.present, fastrand::Rng::new());
     let list = statements.into_iter().map(|statement| Query {
@@ -205,7 +209,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         evicted: args.evict,
         notes,
         restart: restart::explain(&server, snapshot.as_ref().ok()),
-        unprobed: snapshot.as_ref().err().map(|error| format!("{error:#}")),
+        unprobed: snapshot.as_ref().err().map(os::limits::explain),
         kernel: snapshot.ok(),
         server,
         stopped,

@@ -1,13 +1,13 @@
-//! Connects as psql would, and keeps the password out of every message.
+//! Connects as psql would, and keeps the password out of every message and of `ps`.
 
 use std::env;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 
-use anyhow::{Context, Result, anyhow};
-use ringtune_model::text;
+use anyhow::{Context, Result};
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 
+use super::command_line;
 use super::libpq::{self, Connection, NeedsPassword};
 use crate::usage;
 
@@ -31,6 +31,9 @@ pub struct Address {
     /// Never ask for a password
     #[arg(short = 'w', long)]
     no_password: bool,
+    /// psql takes a connection string here. It is caught, since the parser would quote it.
+    #[arg(hide = true)]
+    stray: Vec<String>,
     /// Print help
     // Declared here because -h is the host, as in psql.
     #[arg(long, action = clap::ArgAction::Help, help_heading = "Options")]
@@ -38,6 +41,30 @@ pub struct Address {
 }
 
 impl Address {
+    /// Takes a connection string out of the command line, and refuses one that is given where
+    /// libpq would take it for a name, and quote it.
+    pub fn protect_password(&self) -> Result<()> {
+        if let Some(dbname) = self
+            .dbname
+            .as_ref()
+            .filter(|name| is_connection_string(name))
+        {
+            command_line::hide(dbname);
+        }
+        let mut names = [&self.host, &self.port, &self.username]
+            .into_iter()
+            .flatten();
+        if !self.stray.is_empty()
+            || names.any(|name| name.contains("://") || name.contains("password="))
+        {
+            return Err(usage::error(
+                "an argument is out of place (not shown, as it may hold a password); give a \
+                 database or connection string after -d, and the file of queries after -f",
+            ));
+        }
+        Ok(())
+    }
+
     pub fn connect(&self) -> Result<Connection> {
         let mut options = vec![("fallback_application_name", "ringtune")];
         if env::var_os("PGCONNECT_TIMEOUT").is_none() {
@@ -68,8 +95,12 @@ impl Address {
             }
             connection => connection,
         };
-        connection.map_err(|error| anyhow!("cannot connect: {}", text::safe(&error.to_string())))
+        connection.context("cannot connect")
     }
+}
+
+fn is_connection_string(dbname: &str) -> bool {
+    dbname.contains("://") || dbname.contains('=')
 }
 
 /// libpq quotes what it cannot parse, and takes the rest of a password that holds `@` or `/` for a
@@ -80,7 +111,7 @@ fn check_connection_string(dbname: &str) -> Result<()> {
         rest.rsplit_once('@')
             .is_some_and(|(credentials, _)| credentials.contains(['@', '/']))
     });
-    if stray_at || (uri.is_some() || dbname.contains('=')) && !libpq::parses(dbname)? {
+    if stray_at || is_connection_string(dbname) && !libpq::parses(dbname)? {
         return Err(usage::error(
             "--dbname is not a valid connection string (not shown, as it may hold a password); \
              write `host=H dbname=D user=U`, or `postgresql://U@H/D` with any other @, / or % \

@@ -1,12 +1,12 @@
 //! What the operating system shows of a server that runs on this machine.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Component, Path};
 use std::time::Duration;
 
-use rustix::fs::{Advice, fadvise};
+use rustix::fs::{Advice, Mode, OFlags, fadvise, open};
+use rustix::io::Errno;
 use rustix::time::{ClockId, clock_gettime};
 
 /// The time since boot, by which the kernel dates processes.
@@ -23,8 +23,18 @@ pub struct LocalServer {
 impl LocalServer {
     /// An address says nothing, since a tunnel or a container can sit behind a local one. The server
     /// is local if its backend's pid is that of a `postgres` here which began as we connected.
-    pub fn find(backend: u32, connecting_since: Duration) -> Option<Self> {
-        let stat = fs::read_to_string(format!("/proc/{backend}/stat")).ok()?;
+    pub fn find(backend: u32, connecting_since: Duration) -> io::Result<Option<Self>> {
+        match fs::read_to_string(format!("/proc/{backend}/stat")) {
+            Ok(stat) => Ok(Self::of_backend(&stat, connecting_since)),
+            Err(error) => match Errno::from_io_error(&error) {
+                // These say nothing of where the server is.
+                Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM) => Err(error),
+                _ => Ok(None),
+            },
+        }
+    }
+
+    fn of_backend(stat: &str, connecting_since: Duration) -> Option<Self> {
         let (name, fields) = stat.rsplit_once(") ")?;
         let fields: Vec<_> = fields.split(' ').collect();
         let ticks: u64 = fields.get(19)?.parse().ok()?;
@@ -77,8 +87,8 @@ impl LocalServer {
             .into_iter()
             .chain(later.take_while(|path| Path::new(path).exists()))
         {
-            let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-            let segment = File::options().read(true).custom_flags(flags).open(path)?;
+            let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+            let segment = open(path, flags, Mode::empty())?;
             fadvise(&segment, 0, None, Advice::DontNeed)?;
         }
         Ok(())

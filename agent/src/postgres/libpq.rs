@@ -4,22 +4,26 @@
 #![expect(unsafe_code, reason = "libpq is a C library")]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail};
 use libloading::Library;
+use ringtune_model::text;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use super::sqlstate;
 
 const SONAME: &str = "libpq.so.5";
 const CONNECTION_OK: c_int = 0;
 const COMMAND_OK: c_int = 1;
 const TUPLES_OK: c_int = 2;
 const FIELD_SQLSTATE: c_int = b'C' as c_int;
-const FIELD_MESSAGE: c_int = b'M' as c_int;
 const POLL_PERIOD: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 100_000_000,
@@ -78,22 +82,44 @@ fn functions() -> Result<&'static Functions> {
         return Ok(functions);
     }
     // SAFETY: libpq's initialisers have no preconditions.
-    let open = |path: &Path| unsafe { Library::new(path) }.ok();
-    let library = open(Path::new(SONAME)).or_else(|| {
-        let folder = Command::new("pg_config")
-            .arg("--libdir")
-            .output()
-            .ok()?
-            .stdout;
-        let path = Path::new(str::from_utf8(&folder).ok()?.trim()).join(SONAME);
-        path.is_absolute().then(|| open(&path))?
+    let open =
+        |path: &Path| unsafe { Library::new(path) }.map_err(|error| with_errno(&error.to_string()));
+    let library = open(Path::new(SONAME)).or_else(|unloaded| match library_folder()? {
+        Some(folder) => open(&folder.join(SONAME)),
+        None => Err(unloaded),
     });
     let library = library.context(
-        "cannot load libpq.so.5, PostgreSQL's client library; install it (libpq5 on Debian), \
-         or put the folder of PostgreSQL's pg_config on PATH",
+        "cannot load libpq.so.5, PostgreSQL's client library; if it is missing, install it (libpq5 \
+         on Debian), or put the folder of PostgreSQL's pg_config on PATH",
     )?;
     let functions = Functions::find(library).context("this libpq is too old")?;
     Ok(LOADED.get_or_init(|| functions))
+}
+
+/// The loader and libpq tell of a limit only in words. This gives such a message its error number.
+fn with_errno(message: &str) -> anyhow::Error {
+    let message = text::safe(&message.split_whitespace().collect::<Vec<_>>().join(" "));
+    let limits = [
+        ("Too many open files", Errno::MFILE),
+        ("failed to map", Errno::NOMEM),
+        ("cannot map", Errno::NOMEM),
+        ("Cannot allocate memory", Errno::NOMEM),
+        ("out of memory", Errno::NOMEM),
+    ];
+    match limits.iter().find(|(words, _)| message.contains(words)) {
+        Some((_, errno)) => anyhow::Error::new(*errno).context(message),
+        None => anyhow::Error::msg(message),
+    }
+}
+
+/// Where `pg_config` says that the libraries are, if there is one.
+fn library_folder() -> Result<Option<PathBuf>> {
+    let output = match Command::new("pg_config").arg("--libdir").output() {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        output => output.context("cannot start pg_config")?,
+    };
+    let folder = PathBuf::from(String::from_utf8_lossy(&output.stdout).trim());
+    Ok(folder.is_absolute().then_some(folder))
 }
 
 /// Copies a string that libpq owns.
@@ -114,23 +140,27 @@ unsafe fn copy(text: Text) -> String {
 /// string, password and all.
 pub fn parses(connection_string: &str) -> Result<bool> {
     let pq = functions()?;
-    let text = CString::new(connection_string)?;
+    let string = CString::new(connection_string)?;
     // SAFETY: the string is terminated, the message pointer may be null, and so may what is freed.
     unsafe {
-        let options = (pq.parse_options)(text.as_ptr(), null_mut());
+        let options = (pq.parse_options)(string.as_ptr(), null_mut());
         (pq.free_options)(options);
         Ok(!options.is_null())
     }
 }
 
-/// Why a statement gave no rows.
+/// Why a statement gave no rows. It holds no message of the server's or of libpq's, since either
+/// may quote a literal or a row.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// The server refused the statement; the connection is still good.
-    #[error("{message}")]
-    Refused { sqlstate: String, message: String },
-    #[error("lost the connection to the server: {0}")]
-    Lost(String),
+    /// The server refused the statement with this SQLSTATE; the connection is still good.
+    #[error("{}", sqlstate::describe(.0))]
+    Refused(String),
+    #[error("lost the connection to the server, whose log may say why")]
+    Lost,
+    /// An error of libpq's own, on a connection that is still open.
+    #[error("no memory for the server's answer; raise `ulimit -v`")]
+    OutOfMemory,
     /// The caller stopped waiting; the connection is no longer usable.
     #[error("the server did not answer in time")]
     Abandoned,
@@ -178,33 +208,44 @@ impl Connection {
             if (pq.needs_password)(handle) != 0 {
                 bail!(NeedsPassword);
             }
-            bail!("{}", connection.last_error())
+            // No statement has run, so this message can quote none.
+            Err(with_errno(&copy((pq.error_message)(handle))))
         }
     }
 
     /// Runs exactly one statement: the protocol refuses a second. `give_up` is asked ten times a
     /// second, and cancels the statement when it says so.
-    pub fn query(&self, statement: &str, give_up: impl Fn() -> bool) -> Result<Rows, Failure> {
+    pub fn query(
+        &self,
+        statement: &str,
+        parameter: Option<&str>,
+        give_up: impl Fn() -> bool,
+    ) -> Result<Rows, Failure> {
         let (pq, handle) = (self.pq, self.handle);
-        let statement = CString::new(statement).map_err(|_| Failure::Refused {
-            sqlstate: String::new(),
-            message: "the statement holds a zero byte".into(),
-        })?;
-        // SAFETY: the handle is live, and with no parameters their arrays may be null.
+        let terminated =
+            |text| CString::new(text).map_err(|_| Failure::Refused(sqlstate::SYNTAX_ERROR.into()));
+        let (statement, parameter) = (
+            terminated(statement)?,
+            parameter.map(terminated).transpose()?,
+        );
+        let values = Vec::from_iter(parameter.iter().map(|value| value.as_ptr()));
+        let (text, count) = (statement.as_ptr(), values.len() as c_int);
+        // SAFETY: the handle is live, there are `count` values, and for text the other arrays may
+        // be null.
         if unsafe {
             (pq.send)(
                 handle,
-                statement.as_ptr(),
-                0,
+                text,
+                count,
                 null(),
-                null(),
+                values.as_ptr(),
                 null(),
                 null(),
                 0,
             )
         } == 0
         {
-            return Err(Failure::Lost(self.last_error()));
+            return Err(self.broken());
         }
         let mut outcome = Ok(Rows::new());
         loop {
@@ -214,7 +255,7 @@ impl Connection {
                 let result = (pq.next_result)(handle);
                 if (pq.status)(handle) != CONNECTION_OK {
                     (pq.clear)(result);
-                    return Err(Failure::Lost(self.last_error()));
+                    return Err(Failure::Lost);
                 }
                 if result.is_null() {
                     return outcome;
@@ -242,7 +283,7 @@ impl Connection {
                     Some(&POLL_PERIOD),
                 );
                 if (pq.consume_input)(handle) == 0 {
-                    return Err(Failure::Lost(self.last_error()));
+                    return Err(self.broken());
                 }
             }
         }
@@ -256,9 +297,11 @@ impl Connection {
         // SAFETY: the caller's promise; rows and columns are within the counts that libpq gave.
         unsafe {
             if ![COMMAND_OK, TUPLES_OK].contains(&(pq.result_status)(result)) {
-                return Err(Failure::Refused {
-                    sqlstate: copy((pq.result_field)(result, FIELD_SQLSTATE)),
-                    message: copy((pq.result_field)(result, FIELD_MESSAGE)),
+                let code = copy((pq.result_field)(result, FIELD_SQLSTATE));
+                return Err(if code.is_empty() {
+                    self.broken()
+                } else {
+                    Failure::Refused(code)
                 });
             }
             let row = |row| {
@@ -271,10 +314,13 @@ impl Connection {
         }
     }
 
-    fn last_error(&self) -> String {
-        // SAFETY: libpq accepts a null handle here, and keeps the message until its next call.
-        let message = unsafe { copy((self.pq.error_message)(self.handle)) };
-        message.split_whitespace().collect::<Vec<_>>().join(" ")
+    /// Why a call failed without a word from the server.
+    fn broken(&self) -> Failure {
+        // SAFETY: the handle is live.
+        match unsafe { (self.pq.status)(self.handle) } {
+            CONNECTION_OK => Failure::OutOfMemory,
+            _ => Failure::Lost,
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! `advise postgres`: measures a server's own queries under other settings, and recommends the best.
 
 mod advise;
+mod command_line;
 mod connect;
 mod host;
 mod libpq;
@@ -9,6 +10,7 @@ mod restart;
 mod search;
 mod server;
 mod session;
+mod sqlstate;
 mod statements;
 
 use std::process::ExitCode;
@@ -27,9 +29,8 @@ pub enum Command {
 pub enum Subject {
     /// Try effective_io_concurrency and io_combine_limit on your queries, in one session
     ///
-    /// Each query is run many times, alone, in a read-only transaction that is rolled back. A
-    /// function that it calls can still have side effects. The server's configuration is never
-    /// changed.
+    /// Each query is run many times, alone, in a read-only transaction that is rolled back. One that
+    /// could change something is refused. The server's configuration is never changed.
     #[command(disable_help_flag = true)]
     Postgres(advise::Args),
 }

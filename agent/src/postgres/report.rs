@@ -37,8 +37,10 @@ pub struct Report {
 /// Its figures are medians over the runs under the present settings.
 #[derive(Serialize)]
 pub struct QueryReport {
+    number: usize,
     line: usize,
-    label: String,
+    /// Absent unless it ran: what the server has not taken may be any text at all.
+    label: Option<String>,
     time_ns: Option<u64>,
     blocks_read: Option<u64>,
     device_bytes: Option<u64>,
@@ -76,8 +78,9 @@ impl QueryReport {
             ),
         });
         Self {
+            number: statement.number,
             line: statement.line,
-            label: statement.label(),
+            label: (survey.is_some() && evidence.error.is_none()).then(|| statement.label()),
             time_ns: median(|run| Some(run.time_ns)),
             blocks_read: median(|run| Some(run.blocks_read)),
             device_bytes: median(|run| run.device_bytes),
@@ -91,7 +94,17 @@ impl QueryReport {
 
 impl fmt::Display for QueryReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "line {}: {}", self.line, text::safe(&self.label))?;
+        let label = self
+            .label
+            .as_deref()
+            .map(|label| format!(" {}", text::safe(label)));
+        writeln!(
+            f,
+            "query {}, line {}:{}",
+            self.number,
+            self.line,
+            label.unwrap_or_default()
+        )?;
         if let Some((time_ns, blocks)) = self.time_ns.zip(self.blocks_read) {
             let device = match self.device_bytes {
                 Some(bytes) => format!("{} from the device", units::size(bytes as f64)),

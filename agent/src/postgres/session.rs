@@ -14,14 +14,18 @@ use super::host::{self, LocalServer};
 use super::libpq::{Connection, Failure, Rows};
 use super::search::{Run, Stop};
 use super::server::{SETTINGS_QUERY, Server, Settings};
+use super::sqlstate::QUERY_CANCELED;
 
 /// How long past its own timeout the server may stay silent.
 const GRACE: Duration = Duration::from_secs(5);
-const QUERY_CANCELED: &str = "57014";
 
-/// EXPLAIN takes nothing but a query, so no statement can end the transaction. It also keeps the
-/// rows, and the time that the network would take over them, on the server.
+/// It keeps the rows, and the time that the network would take over them, on the server.
 const EXPLAIN: &str = "EXPLAIN (ANALYZE, BUFFERS, SERIALIZE, TIMING OFF, COSTS OFF, FORMAT JSON)";
+
+const SIDE_EFFECTS_QUERY: &str = include_str!("side_effects.sql");
+
+/// A transaction is given an id when it first writes.
+const WROTE_QUERY: &str = "SELECT WHERE pg_catalog.pg_current_xact_id_if_assigned() IS NOT NULL";
 
 /// A transaction keeps its locks, so they name what it read, even inside functions.
 const RELATIONS_QUERY: &str = "\
@@ -65,7 +69,7 @@ impl Session {
         let connection = address.connect()?;
         let patience = Instant::now() + 2 * GRACE;
         let ask = |query| {
-            let rows = connection.query(query, || Instant::now() > patience);
+            let rows = connection.query(query, None, || Instant::now() > patience);
             rows.context("cannot read the server's settings")
         };
         let server = Server::from_rows(ask(SETTINGS_QUERY)?)?;
@@ -80,7 +84,8 @@ impl Session {
             signal_hook::flag::register_conditional_default(signal, Arc::clone(&interrupted))?;
             signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
         }
-        let local = LocalServer::find(backend, connecting_since);
+        let local = LocalServer::find(backend, connecting_since)
+            .context("cannot look for the server in /proc")?;
         let deadline = Instant::now() + budget;
         Ok(Self {
             connection,
@@ -95,6 +100,33 @@ impl Session {
 
     pub fn time_left(&self) -> Duration {
         self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    /// Refuses, without running it, a statement that could change something. A read-only transaction
+    /// is not enough: under EXPLAIN it lets a table be created, and many functions ignore it.
+    pub fn admit(&self, statement: &str) -> Result<(), Stop> {
+        let check = || {
+            self.refuse_side_effects(statement)?;
+            // A cursor takes only a query that just reads, and does not run it.
+            self.ask(&format!("DECLARE ringtune CURSOR FOR {statement}"))?;
+            // The plan also shows the calls that views and row security add.
+            let plan = self.ask(&format!("EXPLAIN (VERBOSE, COSTS OFF) {statement}"))?;
+            self.refuse_side_effects(&plan.concat().join("\n"))?;
+            Ok(plan)
+        };
+        self.in_transaction(self.server.present, check).map(drop)
+    }
+
+    fn refuse_side_effects(&self, sql: &str) -> Result<(), Stop> {
+        let rows = self.send(SIDE_EFFECTS_QUERY, Some(sql));
+        match rows.map_err(|failure| self.stop(failure))?.concat().pop() {
+            None => Ok(()),
+            Some(function) => Err(Stop::Statement(format!(
+                "it calls {}, which can change things even in a read-only transaction; remove the \
+                 call, or declare the function STABLE if it changes nothing",
+                text::safe(&function)
+            ))),
+        }
     }
 
     /// Runs a statement to see what it uses.
@@ -183,7 +215,15 @@ impl Session {
         ]
         .iter()
         .try_for_each(|(name, value)| self.ask(&format!("SET LOCAL {name} = {value}")).map(drop))
-        .and_then(|()| work());
+        .and_then(|()| work())
+        .and_then(|rows| match self.ask(WROTE_QUERY)?.is_empty() {
+            true => Ok(rows),
+            false => Err(Stop::Statement(
+                "a function that it calls wrote in spite of the read-only transaction, which was \
+                 rolled back; remove the call"
+                    .into(),
+            )),
+        });
         if !matches!(rows, Err(Stop::Failed(_))) {
             self.ask("ROLLBACK")?;
         }
@@ -195,28 +235,31 @@ impl Session {
     }
 
     fn ask(&self, query: &str) -> Result<Rows, Stop> {
-        let interrupted = || self.interrupted.load(Ordering::Relaxed);
+        self.send(query, None).map_err(|failure| self.stop(failure))
+    }
+
+    fn send(&self, query: &str, parameter: Option<&str>) -> Result<Rows, Failure> {
         let patience = Instant::now() + self.statement_timeout() + GRACE;
-        let rows = self
-            .connection
-            .query(query, || interrupted() || Instant::now() > patience);
-        rows.map_err(|failure| match failure {
-            _ if interrupted() => Stop::Failed("interrupted".into()),
-            Failure::Refused { sqlstate, .. }
-                if sqlstate == QUERY_CANCELED && self.time_left().is_zero() =>
-            {
-                Stop::Budget
+        let give_up = || self.is_interrupted() || Instant::now() > patience;
+        self.connection.query(query, parameter, give_up)
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
+    }
+
+    fn stop(&self, failure: Failure) -> Stop {
+        match &failure {
+            _ if self.is_interrupted() => Stop::Failed("interrupted".into()),
+            Failure::Refused(code) if code != QUERY_CANCELED => {
+                Stop::Statement(failure.to_string())
             }
-            Failure::Refused { sqlstate, message } => {
-                let message = text::safe(&message.chars().take(300).collect::<String>());
+            Failure::Refused(_) if self.time_left().is_zero() => Stop::Budget,
+            Failure::Refused(_) => {
                 let timeout = units::time(self.timeout.as_nanos() as f64);
-                Stop::Statement(match sqlstate.as_str() {
-                    QUERY_CANCELED => format!("{message}; --timeout is {timeout}"),
-                    "42601" => format!("{message}; give only queries, each ending in a semicolon"),
-                    _ => message,
-                })
+                Stop::Statement(format!("{failure}; --timeout is {timeout}"))
             }
-            lost => Stop::Failed(text::safe(&lost.to_string())),
-        })
+            _ => Stop::Failed(failure.to_string()),
+        }
     }
 }

@@ -7,16 +7,24 @@ const LABEL_CHARACTERS: usize = 60;
 
 #[derive(Debug)]
 pub struct Statement {
+    /// Its place in the file, from 1.
+    pub number: usize,
     /// Where it starts, from 1.
     pub line: usize,
     pub text: String,
 }
 
 impl Statement {
-    /// Its opening words, up to the first string or comment, since those may hold a secret.
+    /// Its opening words, up to the first quote, number or comment, since those may hold a secret.
     pub fn label(&self) -> String {
-        let marks = ["'", "$", "--", "/*"];
-        let end = marks.iter().filter_map(|mark| self.text.find(mark)).min();
+        let end = self.text.char_indices().map(|(at, _)| at).find(|at| {
+            let (before, rest) = self.text.split_at(*at);
+            let is_number = rest.starts_with(char::is_numeric) && !before.ends_with(in_word);
+            is_number
+                || ["'", "\"", "$", "--", "/*"]
+                    .iter()
+                    .any(|mark| rest.starts_with(mark))
+        });
         let words: Vec<_> = self.text[..end.unwrap_or(self.text.len())]
             .split_whitespace()
             .collect();
@@ -36,7 +44,8 @@ pub fn split(text: &str) -> Result<Vec<Statement>> {
         if rest.is_empty() || rest.starts_with(';') {
             if let Some((from, line)) = start.take() {
                 let text = text[from..at].trim_end().to_owned();
-                statements.push(Statement { line, text });
+                let number = statements.len() + 1;
+                statements.push(Statement { number, line, text });
             }
             ensure!(
                 statements.len() <= MOST_STATEMENTS,
@@ -167,9 +176,16 @@ mod tests {
     }
 
     #[test]
-    fn a_label_stops_before_any_string() {
-        let statements = split("SELECT *\n FROM dblink('password=secret')").unwrap();
-        assert_eq!(statements[0].label(), "SELECT * FROM dblink(...");
+    fn a_label_stops_before_any_literal() {
+        for (sql, label) in [
+            ("SELECT *\n FROM f('secret')", "SELECT * FROM f(..."),
+            ("TABLE t1 LIMIT 4111", "TABLE t1 LIMIT..."),
+            ("SELECT a=.5", "SELECT a=...."),
+            ("SELECT \"secret\"", "SELECT..."),
+            ("TABLE t1", "TABLE t1"),
+        ] {
+            assert_eq!(split(sql).unwrap()[0].label(), label);
+        }
     }
 
     #[test]
