@@ -2,6 +2,8 @@
 
 #include "board.h"
 
+#include "clock.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -11,18 +13,22 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
-#define MAGIC 0x313064726f627472ull // "rtbord01"; another layout takes another magic
+#define MAGIC 0x323064726f627472ull // "rtbord02"; another layout takes another magic
+#define MIX 0x9e3779b97f4a7c15ull
+// These share 16 bits of a rule.
+#define SHARE_MASK 0x3fffu
+#define LATE_LOOKUP 0x4000u
+#define SHORT_OF_TASKS 0x8000u
 #define SLOTS 4096u
-#define SLOTS_SEARCHED 4u
+#define SLOTS_SEARCHED 16u
 #define RETRY_NS 1000000000ull
 // Under 2 s by more than the coarse clock's tick.
 #define HEARTBEAT_LIFE_NS 1900000000ull
 
 struct slot {
-    _Atomic uint64_t owner; // a process's key, above a 32-bit seal over the key and the rule
+    _Atomic uint64_t owner; // a key's tag, above a 32-bit seal over the whole key and the rule
     _Atomic uint64_t rule;
 };
 
@@ -36,20 +42,14 @@ struct board {
 static char path[PATH_MAX];
 static const struct board *_Atomic board;
 static _Atomic uint64_t retry_at_ns;
-// The pid, under some bits of its namespace's number, so that containers can share a board.
-static uint32_t key;
-
-static uint64_t now_ns(void) {
-    struct timespec now = {0};
-    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    return (uint64_t)now.tv_sec * 1000000000ull + (uint64_t)now.tv_nsec;
-}
+// The pid, under its namespace's number, so that containers can share a board.
+static uint64_t key;
 
 static void remember_key(void) {
     int saved_errno = errno;
     struct stat namespace = {0};
     stat("/proc/self/ns/pid", &namespace);
-    key = (uint32_t)getpid() | (uint32_t) namespace.st_ino << 22;
+    key = (uint64_t)getpid() | (uint64_t) namespace.st_ino << 32;
     errno = saved_errno;
 }
 
@@ -93,19 +93,28 @@ void board_open(void) {
     map();
 }
 
-static uint32_t seal(uint32_t owner, uint64_t rule) {
-    uint64_t mixed = (rule ^ MAGIC) * 0x9e3779b97f4a7c15ull;
-    return (uint32_t)(((mixed ^ (mixed >> 32) ^ owner) * 0x9e3779b97f4a7c15ull) >> 32);
+static uint32_t hash(uint64_t value) {
+    uint64_t mixed = value * MIX;
+    return (uint32_t)(((mixed ^ (mixed >> 32)) * MIX) >> 32);
+}
+
+static uint64_t owner_word(uint64_t owner, uint64_t rule) {
+    return (uint64_t)hash(owner) << 32 | hash((rule ^ MAGIC) * MIX ^ owner);
 }
 
 // A slot caught halfway through a change fails its seal, as rubbish does. The agent asks for stock
 // behaviour with a share that is out of range.
-static bool unseal(const struct slot *slot, uint32_t owner, struct rule *rule) {
+static bool unseal(const struct slot *slot, uint64_t owner, struct rule *rule) {
     uint64_t word = slot->rule;
-    *rule = (struct rule){(uint16_t)word, (uint16_t)(word >> 16), (uint16_t)(word >> 32),
-                          (uint16_t)(word >> 48)};
-    return slot->owner == ((uint64_t)owner << 32 | seal(owner, word)) &&
-           rule->async_share <= WHOLE_SHARE;
+    *rule = (struct rule){
+        .async_blocks = (uint16_t)word,
+        .async_depth = (uint16_t)(word >> 16),
+        .async_share = word >> 32 & SHARE_MASK,
+        .late_lookup = word >> 32 & LATE_LOOKUP,
+        .short_of_tasks = word >> 32 & SHORT_OF_TASKS,
+        .workers = (uint16_t)(word >> 48),
+    };
+    return slot->owner == owner_word(owner, word) && rule->async_share <= WHOLE_SHARE;
 }
 
 bool board_rule(struct rule *rule) {
@@ -119,9 +128,10 @@ bool board_rule(struct rule *rule) {
     uint64_t heartbeat_ns = memory->heartbeat_ns;
     if (memory->magic != MAGIC || now_ns() - heartbeat_ns > HEARTBEAT_LIFE_NS)
         return false;
+    uint32_t tag = hash(key);
     for (uint32_t step = 0; step < SLOTS_SEARCHED; step++) {
-        const struct slot *slot = &memory->slots[(key + step) % SLOTS];
-        if (slot->owner >> 32 == key)
+        const struct slot *slot = &memory->slots[(tag + step) % SLOTS];
+        if (slot->owner >> 32 == tag)
             return unseal(slot, key, rule);
     }
     return unseal(&memory->anyone, 0, rule);

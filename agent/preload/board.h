@@ -12,6 +12,8 @@ struct rule {
     uint16_t async_depth;
     uint16_t async_share; // out of WHOLE_SHARE
     uint16_t workers;     // 0 leaves the cap alone
+    bool late_lookup;     // the kernel may leave it to the worker to look up a read's descriptor
+    bool short_of_tasks;  // the agent sees the process near a limit on tasks
 };
 
 #define WHOLE_SHARE 1024u

@@ -2,6 +2,8 @@
 
 #include "flags.h"
 
+#include "safety.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -96,7 +98,7 @@ void flags_rewrite(struct ring *ring, const struct rule *rule) {
             known_fd = sqe->fd;
             known_buffered = is_buffered_file(known_fd);
         }
-        if (known_buffered)
+        if (known_buffered && (!hand_over || safety_allows_hand_over(rule)))
             sqe->flags ^= IOSQE_ASYNC;
     }
 }

@@ -2,6 +2,7 @@
 // applies the process's rule to the requests that wait, and then calls liburing.
 
 #include "flags.h"
+#include "safety.h"
 #include "workers.h"
 
 #include <dlfcn.h>
@@ -43,11 +44,12 @@ static void *function_of(struct original *original) {
 }
 
 static void steer(struct ring *ring) {
-    if (!ring_is_known(ring))
-        return;
+    bool known = ring_is_known(ring);
+    if (known)
+        safety_observe(ring);
     struct rule rule;
-    bool steered = board_rule(&rule);
-    workers_cap(ring, steered ? rule.workers : 0);
+    bool steered = known && board_rule(&rule);
+    workers_cap(ring, steered ? &rule : NULL);
     if (steered)
         flags_rewrite(ring, &rule);
 }
@@ -90,6 +92,7 @@ EXPORT void io_uring_queue_exit(struct ring *ring) {
 __attribute__((constructor)) static void start(void) {
     int saved_errno = errno;
     board_open();
+    safety_start();
     workers_watch();
     // The loader may allocate, so it is asked now rather than on the submit path. Only a liburing
     // that is loaded later has to be looked up there, once.

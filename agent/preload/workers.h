@@ -1,12 +1,14 @@
 #pragma once
 
+#include "board.h"
 #include "ring.h"
 
-// Caps the calling thread's workers. A cap of 0 puts back the one that was there before.
-void workers_cap(const struct ring *ring, unsigned cap);
+// Gives a ring the rule's cap on workers. With no rule, or no cap in it, the ring gets its own
+// back.
+void workers_cap(const struct ring *ring, const struct rule *rule);
 
-// Puts back the cap if it was set through this ring, which is about to close.
+// Puts back the cap of a ring that is about to close.
 void workers_release(const struct ring *ring);
 
-// Arranges for the cap to be put back at exit, and not to be inherited by a fork.
+// Arranges for the caps to be put back at exit, and not by a fork.
 void workers_watch(void);

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::convert::Infallible;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ringtune_bpf::{Options, Probes, Target};
 use ringtune_model::frame::Command;
 use ringtune_model::kernel::Snapshot;
@@ -20,7 +21,8 @@ use super::status::{Host, Program, Role, Status, Tuned};
 use super::store::Store;
 use super::{files, lock, process};
 use crate::mode::Mode;
-use crate::steer::{self, Steering, Terms};
+use crate::os::limits;
+use crate::steer::{self, Board, Steering, Terms};
 
 /// The parts that can fail while the rest goes on.
 pub const PARTS: [&str; 4] = ["configuration", "recording", "state", "steering"];
@@ -33,17 +35,20 @@ pub struct Agent {
     store: Arc<Store>,
     steering: Steering,
     embedders: Embedders,
-    mode: Mutex<Mode>,
+    /// Held while the mode changes. It is true once the agent is stopping.
+    stopping: Mutex<bool>,
     /// The latest notices, and how many there have been.
     notices: Mutex<(VecDeque<String>, u64)>,
     pub host: Mutex<Host>,
     pub tally: Mutex<Tally>,
+    /// The setting of that name.
+    pub share_names: AtomicBool,
 }
 
 impl Agent {
     /// Attaches the probes and starts to steer, in the mode that the last agent was left in.
     pub fn start(settings: &Settings, store: Store) -> Result<Self> {
-        let policy = files::open_policy(&settings.policy_file())?;
+        let board = Board::new(&files::open_policy(&settings.policy_file())?)?;
         let mut options = Options::default();
         options.compact = true;
         let probes = Probes::attach_with(Target::All, &options)
@@ -54,16 +59,16 @@ impl Agent {
         let mode = *saved.as_ref().unwrap_or(&Mode::Off);
         let agent = Self {
             started: Instant::now(),
-            steering: Steering::start(&policy, terms(settings, &store), probes.clone().ok())?,
+            steering: Steering::start(board, terms(settings, &store), mode, probes.clone().ok())?,
             probes,
             store,
             embedders: Embedders::new(mode),
-            mode: Mutex::new(mode),
+            stopping: Mutex::new(false),
             notices: Mutex::default(),
             host: Mutex::default(),
             tally: Mutex::default(),
+            share_names: settings.share_names.into(),
         };
-        agent.apply_mode(mode);
         if let Err(why) = saved {
             agent.notice(format!("{why:#}; the tuning is off until `ringtune thaw`"));
         }
@@ -96,28 +101,41 @@ impl Agent {
     }
 
     pub fn mode(&self) -> Mode {
-        *lock(&self.mode)
+        self.steering.mode()
     }
 
-    /// Puts a mode in force for as long as this agent runs.
-    pub fn apply_mode(&self, mode: Mode) {
-        let mut current = lock(&self.mode);
-        *current = mode;
-        self.embedders.set_mode(mode);
-        self.steering.set_mode(mode);
+    /// Returns every program to stock for good, and leaves the saved mode as it is.
+    pub fn stop(&self) {
+        let mut stopping = lock(&self.stopping);
+        *stopping = true;
+        self.embedders.set_mode(self.steering.set_mode(Mode::Off));
     }
 
     /// Puts a mode in force, and then saves it, so that a slow or full disk cannot delay `off`.
-    pub fn set_mode(&self, mode: Mode) -> Result<()> {
-        let mode = self.mode().then(mode);
-        self.apply_mode(mode);
-        self.notice(mode.meaning().into());
-        self.store.save_mode(|| self.mode()).with_context(|| {
+    pub fn set_mode(&self, wanted: Mode) -> Result<()> {
+        let mode = {
+            let stopping = lock(&self.stopping);
+            ensure!(
+                !*stopping,
+                "the agent is stopping; ask again once it has restarted"
+            );
+            let mode = self.steering.set_mode(wanted);
+            self.embedders.set_mode(mode);
+            self.store.note_mode(mode);
+            self.notice(mode.meaning().into());
+            mode
+        };
+        self.store.save_mode().with_context(|| {
             format!(
-                "the mode is now {}, but will not outlast a restart",
+                "the mode is now {}, but will not outlast a restart until it can be saved",
                 mode.name()
             )
         })
+    }
+
+    /// Why reads that a policy picks are not handed over. The list only grows.
+    pub fn steering_warnings(&self) -> Vec<String> {
+        self.steering.warnings()
     }
 
     /// Gives steered processes new tuners, under changed settings.
@@ -141,9 +159,10 @@ impl Agent {
         )
     }
 
-    /// Saves what has been learned.
+    /// Saves what has been learned, and a mode that could not be saved before.
     pub fn save(&self) {
-        self.report("state", self.store.save().map(drop));
+        let (mode, profiles) = (self.store.save_mode(), self.store.save());
+        self.report("state", mode.and(profiles.map(drop)));
     }
 
     /// Every embedder, and the steered processes that read last.
@@ -266,7 +285,7 @@ impl Agent {
     /// Keeps how one of the [`PARTS`] has fared, with a notice if it has failed in a new way.
     pub fn report(&self, part: &str, outcome: Result<()>) {
         let troubles = &mut lock(&self.host).troubles;
-        match outcome.map_err(|error| format!("{error:#}")) {
+        match outcome.map_err(|error| limits::explain(&error)) {
             Ok(()) => drop(troubles.remove(part)),
             Err(why) if troubles.get(part) == Some(&why) => {}
             Err(why) => {

@@ -14,6 +14,7 @@ use uring_engine::wire::{Channel, Request};
 
 use super::status::Status;
 use crate::live::{Format, Output, Source};
+use crate::os;
 use crate::steer::library;
 
 /// Long enough for the agent to save its mode on a busy disk.
@@ -75,12 +76,14 @@ fn ask_all(sockets: &[PathBuf], request: &Request) -> Vec<io::Result<Status>> {
     thread::scope(|scope| {
         let asking: Vec<_> = sockets
             .iter()
-            .map(|socket| thread::Builder::new().spawn_scoped(scope, move || ask(socket)))
+            .map(|socket| os::thread::spawn_scoped(scope, "ask", move || ask(socket)))
             .collect();
-        let answers = asking.into_iter().map(|thread| {
-            thread?
+        let answers = iter::zip(sockets, asking).map(|(socket, thread)| match thread {
+            Ok(thread) => thread
                 .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            // `off` matters most on a host that has run out of tasks.
+            Err(_) => ask(socket),
         });
         answers.collect()
     })
@@ -152,7 +155,7 @@ fn explain(socket: &Path, error: &io::Error) -> anyhow::Error {
         }
         ErrorKind::TimedOut | ErrorKind::WouldBlock => {
             anyhow!(
-                "the agent at {socket} does not answer; look at whether it is stopped, or its disk has hung"
+                "the agent at {socket} does not answer; look at whether it is stopped or out of descriptors, or its disk has hung"
             )
         }
         _ => anyhow!("agent at {socket}: {error}"),

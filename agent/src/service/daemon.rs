@@ -1,24 +1,27 @@
-//! `ringtune agent`: starts the parts, and then does whatever waits for a disk or a log.
+//! `ringtune agent`: starts the parts, and then does whatever waits for a disk.
 
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ringtune_model::frame::Frame;
 use ringtune_model::text;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use signal_hook::low_level::emulate_default_handler;
 
 use super::agent::Agent;
+use super::log::Log;
 use super::settings::{Settings, Sources};
 use super::store::Store;
 use super::view::View;
 use super::{files, heap, lock, metrics, socket};
 use crate::live::{self, Lines, Recorder};
-use crate::mode::Mode;
+use crate::os;
 
 const TRIM_EVERY: Duration = Duration::from_secs(10);
 
@@ -40,9 +43,11 @@ impl Args {
         if self.check {
             return live::print(&settings.to_string());
         }
+        // What others need, such as the library, is opened to them by name.
+        umask(0o077.into());
         if self.environment {
             // The program may start before any agent has.
-            files::make_folder(&settings.state())?;
+            files::make_state_folder(&settings.state())?;
             files::install_library(&settings.library())?;
             let (library, policy) = (
                 text::path(&settings.library()),
@@ -52,6 +57,7 @@ impl Args {
         }
         heap::share();
         let signals = catch_signals().context("cannot catch signals")?;
+        let log = Log::start()?;
         // Each client takes a descriptor or two. With too few, clients wait their turn.
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(
@@ -65,8 +71,8 @@ impl Args {
         // Whatever can refuse comes before whatever another agent would notice.
         files::check_socket(&settings.socket)?;
         let metrics = settings.metrics.map(metrics::Port::bind).transpose()?;
-        files::make_folder(settings.socket.parent().unwrap_or(Path::new("/")))?;
-        files::make_folder(&settings.state())?;
+        files::make_socket_folder(settings.socket.parent().unwrap_or(Path::new("/")))?;
+        files::make_state_folder(&settings.state())?;
         let (store, flaws) = Store::open(&settings.state())?;
         let (listener, _name) = files::listen(&settings.socket)?;
 
@@ -79,13 +85,15 @@ impl Args {
             agent,
             view,
             lines: Lines::default(),
+            log,
+            warned: 0,
             recorder: None,
             metrics: None,
         };
         daemon.serve_metrics(metrics)?;
         let agent = Arc::clone(&daemon.agent);
-        socket::serve(listener, move |channel, peer| {
-            socket::converse(channel, peer, &agent)
+        socket::serve(listener, move |channel, peer, has_thread| {
+            socket::converse(channel, peer, has_thread, &agent)
         })?;
         // Finding the end of a long recording takes a while, and `off` must not wait for it.
         daemon.open_recording();
@@ -100,19 +108,16 @@ impl Args {
 }
 
 fn catch_signals() -> Result<Receiver<i32>> {
-    let mut incoming =
-        signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ])?;
+    let mut incoming = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
     let (sender, signals) = mpsc::channel();
-    // With SIGXFSZ caught, a write past the file size limit fails like any other.
-    let pass_on = move || {
-        incoming
-            .forever()
-            .filter(|&signal| signal != SIGXFSZ)
-            .try_for_each(|signal| sender.send(signal))
-    };
-    std::thread::Builder::new()
-        .name("signals".into())
-        .spawn(pass_on)?;
+    os::thread::spawn("signals", move || {
+        for signal in incoming.forever() {
+            // An agent that could not start may be stuck saying so, to a log that is full.
+            if sender.send(signal).is_err() {
+                let _ = emulate_default_handler(signal);
+            }
+        }
+    })?;
     Ok(signals)
 }
 
@@ -122,6 +127,9 @@ struct Daemon {
     agent: Arc<Agent>,
     view: View,
     lines: Lines,
+    log: Log,
+    /// How many of the warnings of steering have been given.
+    warned: usize,
     recorder: Option<Recorder>,
     metrics: Option<metrics::Server>,
 }
@@ -155,7 +163,7 @@ impl Daemon {
                 }
             }
         }
-        self.agent.apply_mode(Mode::Off);
+        self.agent.stop();
         self.agent.save();
         self.agent
             .notice("stopped; the programs that opted in are stock".into());
@@ -164,6 +172,10 @@ impl Daemon {
 
     /// Takes a frame to the recording, the metrics and the log.
     fn frame(&mut self) {
+        for warning in self.agent.steering_warnings().into_iter().skip(self.warned) {
+            self.agent.notice(warning);
+            self.warned += 1;
+        }
         let frame = self.view.frame(&self.agent);
         if let Some(recorder) = &mut self.recorder
             && let Some(news) = recorder.record(&frame)
@@ -185,7 +197,7 @@ impl Daemon {
             findings: Vec::new(),
             ..frame
         });
-        news.iter().for_each(|line| live::note(line));
+        news.into_iter().for_each(|line| self.log.write(line));
     }
 
     /// The tuning matters more than its record, so the agent goes on without one if it must.
@@ -203,7 +215,7 @@ impl Daemon {
     fn serve_metrics(&mut self, port: Option<metrics::Port>) -> Result<()> {
         let agent = Arc::clone(&self.agent);
         self.metrics = port
-            .map(|port| port.serve(move || metrics::page(&agent)))
+            .map(|port| port.serve(move |is_local| metrics::page(&agent, is_local)))
             .transpose()?;
         let address = self.metrics.as_ref().map(metrics::Server::address);
         lock(&self.agent.host).metrics = address;
@@ -231,6 +243,9 @@ impl Daemon {
         if old.tune_workers != self.settings.tune_workers {
             self.agent.resteer(&self.settings);
         }
+        self.agent
+            .share_names
+            .store(self.settings.share_names, Relaxed);
         lock(&self.agent.host).reloads += 1;
         self.agent.notice("reloaded the settings".into());
         Ok(())

@@ -1,43 +1,68 @@
 //! The files through which programs find the agent: its socket, the policy file and the library.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{ErrorKind, Read};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use ringtune_model::text;
+use rustix::fs::OFlags;
 use uring_engine::wire::Channel;
 
+use super::trust;
+use crate::os::memory::Unfinished;
 use crate::steer::library::LIBRARY;
 
 /// Removes the socket's name when it is dropped.
-pub struct SocketName(PathBuf);
+pub struct SocketName {
+    path: PathBuf,
+    _unfinished: Unfinished,
+}
 
 impl Drop for SocketName {
     fn drop(&mut self) {
         // If it stays, the next agent finds it stale and replaces it.
-        let _ = fs::remove_file(&self.0);
+        let _ = fs::remove_file(&self.path);
     }
 }
 
+/// Makes the folder of the socket and the policy file. Any that is sticky will do, such as /tmp.
+pub fn make_socket_folder(folder: &Path) -> Result<()> {
+    make_folder(folder).context("the socket's folder")
+}
+
+/// Makes the state folder, in which nobody else may even add a file.
+pub fn make_state_folder(folder: &Path) -> Result<()> {
+    make_folder(folder)
+        .and_then(|()| trust::check_contents(folder))
+        .context("the state folder")
+}
+
 /// Makes a folder, and any above it, that every user can pass through, whatever the umask.
-pub fn make_folder(folder: &Path) -> Result<()> {
+/// One that another user could replace is refused.
+fn make_folder(folder: &Path) -> Result<()> {
+    trust::check_path(folder)?;
     let missing: Vec<_> = folder
         .ancestors()
         .take_while(|above| !above.exists())
         .collect();
     let open_up = |made: &&Path| fs::set_permissions(made, Permissions::from_mode(0o755));
-    fs::create_dir_all(folder)
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o755)
+        .create(folder)
         .and_then(|()| missing.iter().try_for_each(open_up))
         .with_context(|| {
             format!(
                 "cannot make the folder {} (run with sudo, or choose --socket and --state)",
                 text::path(folder)
             )
-        })
+        })?;
+    // In a sticky folder, another user may have been quicker.
+    trust::check_path(folder)
 }
 
 /// Checks that `path` is free, or holds only the socket of an agent that has died.
@@ -73,7 +98,10 @@ pub fn listen(path: &Path) -> Result<(UnixListener, SocketName)> {
         )
     };
     let listener = UnixListener::bind(path).with_context(cannot)?;
-    let name = SocketName(path.into());
+    let name = SocketName {
+        path: path.into(),
+        _unfinished: Unfinished::new(path),
+    };
     fs::set_permissions(path, Permissions::from_mode(0o666)).with_context(cannot)?;
     Ok((listener, name))
 }
@@ -81,16 +109,12 @@ pub fn listen(path: &Path) -> Result<(UnixListener, SocketName)> {
 /// Opens the policy file. It is never replaced, as programs keep it mapped while agents come and go.
 pub fn open_policy(path: &Path) -> Result<File> {
     let open = || {
-        let mut options = File::options();
-        options
-            .read(true)
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o644);
-        let file = options
-            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
-            .open(path)?;
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+        let file = File::from(rustix::fs::open(
+            path,
+            flags | OFlags::CLOEXEC,
+            0o644.into(),
+        )?);
         let found = file.metadata()?;
         let ours = found.is_file()
             && found.nlink() == 1

@@ -6,6 +6,7 @@ mod daemon;
 mod embedders;
 mod files;
 mod heap;
+mod log;
 mod metrics;
 mod process;
 mod settings;
@@ -13,6 +14,7 @@ mod socket;
 mod standalone;
 mod status;
 mod store;
+mod trust;
 mod view;
 
 use std::process::ExitCode;

@@ -19,6 +19,20 @@ pub fn identify(pid: u32) -> Option<(String, u32)> {
     Some((name, uids.split_whitespace().nth(1)?.parse().ok()?))
 }
 
+/// Whether /proc shows every process to every user. A service may have a /proc of its own, so that
+/// of the first process counts too.
+pub fn are_visible_to_all() -> bool {
+    let hides = |mounts: Vec<u8>| {
+        String::from_utf8_lossy(&mounts).lines().any(|line| {
+            let fields: Vec<_> = line.split(' ').collect();
+            matches!(fields[..], [_, "/proc", "proc", options, ..] if options.contains("hidepid="))
+        })
+    };
+    ["/proc/self/mounts", "/proc/1/mounts"]
+        .iter()
+        .all(|path| fs::read(path).is_ok_and(|mounts| !hides(mounts)))
+}
+
 /// Whether we can see that another user's process carries the steering library.
 pub fn can_inspect_others() -> Result<()> {
     let able = capabilities(None)?

@@ -17,10 +17,11 @@ const STATE: &str = "/var/lib/ringtune";
 const LARGEST_FILE_BYTES: u64 = 64 << 10;
 /// What `sockaddr_un` holds.
 const LONGEST_SOCKET_BYTES: usize = 107;
-const KEYS: [&str; 8] = [
+const KEYS: [&str; 9] = [
     "socket",
     "state",
     "metrics",
+    "share_names",
     "record",
     "record_limit",
     "interval",
@@ -51,6 +52,7 @@ pub struct Settings {
     pub socket: PathBuf,
     state: Option<PathBuf>,
     pub metrics: Option<SocketAddr>,
+    pub share_names: bool,
     record: bool,
     record_limit: u64,
     pub interval: Duration,
@@ -64,6 +66,7 @@ impl Default for Settings {
             socket: Link::SOCKET.into(),
             state: None,
             metrics: None,
+            share_names: false,
             record: true,
             record_limit: 1 << 30,
             interval: Duration::from_secs(1),
@@ -167,6 +170,7 @@ impl Settings {
             "state" => self.state = Some(absolute(value)?),
             "metrics" if flag(value).is_ok_and(|on| !on) => self.metrics = None,
             "metrics" => self.metrics = Some(address(value)?),
+            "share_names" => self.share_names = flag(value)?,
             "record" => self.record = flag(value)?,
             "record_limit" => {
                 self.record_limit = units::parse_size(value)?;
@@ -226,6 +230,7 @@ impl fmt::Display for Settings {
             self.metrics
                 .map_or("off".into(), |address| address.to_string())
         )?;
+        writeln!(f, "share_names = {}", self.share_names)?;
         writeln!(
             f,
             "record = {}\nrecord_limit = \"{}\"",

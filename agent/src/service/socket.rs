@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
 use uring_engine::wire::{Channel, LARGEST_REQUEST_BYTES, Peer, Reply, Request};
 
@@ -15,6 +15,7 @@ use super::agent::Agent;
 use super::lock;
 use super::view::View;
 use crate::mode::Mode;
+use crate::os;
 
 /// How long a client may take over one message, or stay silent.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -27,6 +28,9 @@ const PAUSE: Duration = Duration::from_millis(20);
 
 pub const ONLY_ROOT: &str =
     "only root may change the tuning or see the whole host; run it with sudo";
+
+const NO_THREAD: &str =
+    "it cannot start a thread; raise its limit on tasks (TasksMax, ulimit -u) or on address space";
 
 /// The open connections of each user; root's are under `None`.
 type Census = Arc<Mutex<BTreeMap<Option<u32>, usize>>>;
@@ -66,48 +70,54 @@ impl Drop for Place {
     }
 }
 
-/// Serves `listener` for the rest of the process's life.
+/// Serves `listener` for the rest of the process's life. `converse` is told whether the connection
+/// has a thread. If none can start, root is served on the accepting one, so that `off` still works.
 pub fn serve(
     listener: UnixListener,
-    converse: impl Fn(&mut Channel, Peer) -> io::Result<()> + Send + Sync + 'static,
+    converse: impl Fn(&mut Channel, Peer, bool) -> io::Result<()> + Send + Sync + 'static,
 ) -> Result<()> {
     let (census, converse) = (Census::default(), Arc::new(converse));
     let accept = move || {
         let mut channel = Channel::new(listener.accept()?.0, PATIENCE, LARGEST_REQUEST_BYTES);
         let peer = channel.peer()?;
-        match Place::take(&census, peer) {
+        // Only the client loses by a connection that fails, and it sees that itself. A new socket
+        // has room for one line, so a refusal does not wait.
+        let _ = match Place::take(&census, peer) {
             Ok(place) => {
-                let converse = Arc::clone(&converse);
-                thread::Builder::new()
-                    .name("client".into())
-                    .spawn(move || {
-                        // Only the client loses by a connection that fails, and it sees that itself.
-                        let _ = converse(&mut channel, peer);
-                        drop(place);
-                    })?;
+                let channel = Arc::new(Mutex::new(channel));
+                let (shared, talk) = (Arc::clone(&channel), Arc::clone(&converse));
+                let started = os::thread::spawn("client", move || {
+                    let _place = place;
+                    talk(&mut lock(&shared), peer, true)
+                });
+                match started {
+                    Ok(_) => Ok(()),
+                    Err(_) if peer.is_trusted() => converse(&mut lock(&channel), peer, false),
+                    Err(_) => answer::<()>(&mut lock(&channel), Err(anyhow!(NO_THREAD))),
+                }
             }
-            // A new socket has room for one line, so this does not wait.
-            Err(why) => drop(answer::<()>(&mut channel, Err(why))),
-        }
+            Err(why) => answer::<()>(&mut channel, Err(why)),
+        };
         io::Result::Ok(())
     };
     let keep_accepting = move || {
         loop {
-            // Out of descriptors or threads: those in use come back within PATIENCE.
+            // Out of descriptors: those in use come back within PATIENCE.
             if accept().is_err() {
                 thread::sleep(Duration::from_millis(100));
             }
         }
     };
-    thread::Builder::new()
-        .name("control".into())
-        .spawn(keep_accepting)
-        .map(drop)
-        .context("cannot start a thread; raise the limit on processes")
+    os::thread::spawn("control", keep_accepting).map(drop)
 }
 
-/// The agent's side of one connection.
-pub fn converse(channel: &mut Channel, peer: Peer, agent: &Agent) -> io::Result<()> {
+/// The agent's side of one connection. Without a thread of its own, it takes one brief request.
+pub fn converse(
+    channel: &mut Channel,
+    peer: Peer,
+    has_thread: bool,
+    agent: &Agent,
+) -> io::Result<()> {
     let mut view: Option<View> = None;
     loop {
         let request = match channel.receive_request() {
@@ -119,6 +129,9 @@ pub fn converse(channel: &mut Channel, peer: Peer, agent: &Agent) -> io::Result<
         let set_mode = |mode| agent.set_mode(mode).map(|()| agent.status(peer));
         match request {
             Request::Status => answer(channel, Ok(agent.status(peer))),
+            Request::Tune { .. } | Request::Frame if !has_thread => {
+                answer::<()>(channel, Err(anyhow!(NO_THREAD)))
+            }
             Request::Tune { direction, stock } => {
                 let Err(why) = agent.tune_embedder(channel, peer, direction, stock);
                 return answer::<()>(channel, Err(why));
@@ -136,6 +149,9 @@ pub fn converse(channel: &mut Channel, peer: Peer, agent: &Agent) -> io::Result<
                 agent.command(command, view.as_ref().map_or(&[], View::shown)),
             ),
         }?;
+        if !has_thread {
+            return Ok(());
+        }
         if !peer.is_trusted() {
             thread::sleep(PAUSE);
         }
@@ -143,5 +159,5 @@ pub fn converse(channel: &mut Channel, peer: Peer, agent: &Agent) -> io::Result<
 }
 
 pub fn answer<T: Serialize>(channel: &mut Channel, outcome: Result<T>) -> io::Result<()> {
-    channel.send(&outcome.map_or_else(|error| Reply::Error(format!("{error:#}")), Reply::Ok))
+    channel.send(&outcome.map_or_else(|error| Reply::Error(os::limits::explain(&error)), Reply::Ok))
 }

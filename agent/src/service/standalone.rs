@@ -33,7 +33,7 @@ pub fn answer_for(
         started: Instant::now(),
         unprobed,
     };
-    socket::serve(listener, move |channel, peer| {
+    socket::serve(listener, move |channel, peer, _| {
         standalone.converse(channel, peer)
     })?;
     Ok(name)
@@ -59,7 +59,7 @@ impl Standalone {
         };
         if let Some(wanted) = wanted {
             ensure!(peer.is_trusted(), ONLY_ROOT);
-            steering.set_mode(steering.mode().then(wanted));
+            steering.set_mode(wanted);
         }
         Ok(Status {
             uptime_ns: self.started.elapsed().as_nanos() as u64,

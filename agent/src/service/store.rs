@@ -1,9 +1,9 @@
 //! What the agent keeps across restarts: its mode, and a profile for each program.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::ErrorKind;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::SystemTime;
@@ -11,6 +11,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail};
 use ringtune_model::profile::{Entry, Machine};
 use ringtune_model::{Direction, Profile, text};
+use rustix::fs::OFlags;
 use uring_engine::tune::Memory;
 
 use super::lock;
@@ -30,6 +31,8 @@ pub struct Store {
     programs: Mutex<BTreeMap<(u32, String), Learned>>,
     /// What each file that we read or wrote holds. Only a save waits for this, and for the disk.
     on_disk: Mutex<BTreeMap<String, Vec<Entry>>>,
+    /// The mode that was last asked for, until it is on the disk.
+    unsaved_mode: Mutex<Option<Mode>>,
     saving_mode: Mutex<()>,
 }
 
@@ -47,6 +50,8 @@ impl Store {
             .recursive(true)
             .mode(0o700)
             .create(&folder)
+            // Its files are named after other users' programs.
+            .and_then(|()| fs::set_permissions(&folder, Permissions::from_mode(0o700)))
             .and_then(|()| File::open(&folder));
         let held = opened.with_context(|| format!("cannot keep state in {}", text::path(state)))?;
         if let Err(TryLockError::WouldBlock) = held.try_lock() {
@@ -85,8 +90,13 @@ impl Store {
             _lock: held,
             programs: Mutex::new(programs),
             on_disk: Mutex::new(on_disk),
+            unsaved_mode: Mutex::new(None),
             saving_mode: Mutex::new(()),
         };
+        // A full disk may have no room for even an empty file, which `off` would then need.
+        if !store.mode_file.exists() {
+            let _ = store.write_mode(Mode::Tuning);
+        }
         Ok((store, flaws))
     }
 
@@ -151,18 +161,43 @@ impl Store {
     pub fn mode(&self) -> Result<Mode> {
         let read = match text::read(&self.mode_file, 4096) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Mode::Tuning),
+            Ok(source) if source.is_empty() => return Ok(Mode::Off),
             read => read.map_err(anyhow::Error::from),
         };
         read.and_then(|source| parse_mode(&source))
             .with_context(|| format!("cannot read {}", text::path(&self.mode_file)))
     }
 
-    /// Saves the mode as it is once the disk is free, so that the last word wins.
-    pub fn save_mode(&self, mode: impl FnOnce() -> Mode) -> Result<()> {
+    /// Gives the mode for the next [`Self::save_mode`]. It does not wait for the disk.
+    pub fn note_mode(&self, mode: Mode) {
+        *lock(&self.unsaved_mode) = Some(mode);
+    }
+
+    /// Saves the mode that was noted last, if it is not saved yet.
+    pub fn save_mode(&self) -> Result<()> {
         let _turn = lock(&self.saving_mode);
-        let source = format!("{MODE_VERSION}\nmode = \"{}\"\n", mode().name());
+        let Some(mode) = *lock(&self.unsaved_mode) else {
+            return Ok(());
+        };
+        match self.write_mode(mode) {
+            Err(error) if mode == Mode::Off => self.empty_mode_file().map_err(|_| error),
+            written => written,
+        }
+        .with_context(|| format!("cannot save {}", text::path(&self.mode_file)))?;
+        lock(&self.unsaved_mode).take_if(|noted| *noted == mode);
+        Ok(())
+    }
+
+    fn write_mode(&self, mode: Mode) -> io::Result<()> {
+        let source = format!("{MODE_VERSION}\nmode = \"{}\"\n", mode.name());
         text::save(&self.mode_file, source.as_bytes())
-            .with_context(|| format!("cannot save {}", text::path(&self.mode_file)))
+    }
+
+    /// An empty file means off, and takes no room.
+    fn empty_mode_file(&self) -> io::Result<()> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC;
+        let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        File::from(rustix::fs::open(&self.mode_file, flags, 0o644.into())?).sync_all()
     }
 }
 
@@ -286,6 +321,29 @@ mod tests {
         assert!(flaws[0].contains("embedded-1-db.toml"), "{flaws:?}");
         store.save().unwrap();
         assert_eq!(fs::read_to_string(path).unwrap(), "mine");
+    }
+
+    #[test]
+    fn the_profiles_of_the_first_release_are_taken_whole() {
+        let (state, name) = (state_of(&[]), "profiles/embedded-65534-store.toml");
+        let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/data/state-v1");
+        fs::copy(fixture.join(name), state.path().join(name)).unwrap();
+        let (store, _) = Store::open(state.path()).unwrap();
+        let mut entries = store
+            .memory(&program(65534, "store"), Direction::Read)
+            .entries(Direction::Read);
+        entries.sort_by_key(|entry| entry.policy.depth);
+        let learned: Vec<_> = entries
+            .iter()
+            .map(|entry| (entry.name(), entry.policy.depth, entry.evidence.is_some()))
+            .collect();
+        assert_eq!(
+            learned,
+            [
+                ("read.cached-seq-busy".into(), 2, true),
+                ("read.cached-seq".into(), 16, false)
+            ]
+        );
     }
 
     #[test]

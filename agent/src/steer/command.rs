@@ -13,16 +13,18 @@ use ringtune_model::frame::{Command, Frame};
 use ringtune_model::kernel::Snapshot;
 use ringtune_model::profile::Machine;
 use ringtune_model::{Direction, Profile, text};
+use signal_hook::consts::SIGHUP;
 use tempfile::NamedTempFile;
 use uring_engine::tune::Memory;
 
 use super::fleet::Untouched;
 use super::program::{self, Program};
 use super::report::Report;
-use super::{Steering, Terms, library, terms};
+use super::{Board, Steering, Terms, library, terms};
 use crate::launch::{self, Launch};
 use crate::live::{self, Live, Source};
 use crate::mode::Mode;
+use crate::os::memory::Unfinished;
 use crate::pilot::{Choice, Plan, PolicyArgs};
 use crate::{observe, service, usage};
 
@@ -71,6 +73,8 @@ struct Session {
     findings: Vec<Finding>,
     /// How many untouched processes the user has been told of.
     told: usize,
+    /// The same for the warnings of steering.
+    warned: usize,
 }
 
 impl Steer {
@@ -88,8 +92,13 @@ impl Steer {
             .iter()
             .for_each(|warning| live::note(&format!("warning: {warning}")));
 
-        let board = library::policy_file()?;
-        let variables = library::environment(&library::install()?, board.path());
+        let (mut preload, policy) = (library::install()?, library::policy_file()?);
+        let (unused_library, _policy) = (
+            Unfinished::new(preload.path()),
+            Unfinished::new(policy.path()),
+        );
+        let board = Board::new(policy.as_file())?;
+        let variables = library::environment(preload.path(), policy.path());
         let launch = variables
             .iter()
             .fold(launch, |launch, (name, value)| launch.env(name, value));
@@ -108,26 +117,30 @@ impl Steer {
         .hold()?;
 
         let probes = self.attach(&plan, held.pid())?;
-        let steering = Steering::start(board.as_file(), terms, probes.clone().ok())?;
-        let steering = Arc::new(steering);
-        let _socket = if self.observe {
-            steering.set_mode(Mode::Off);
-            None
+        let mode = if self.observe {
+            Mode::Off
         } else {
-            let socket = library::socket_of(board.path());
-            service::answer_for(&steering, probes.clone().err(), &socket)
-                .inspect_err(|why| {
-                    live::note(&format!("`ringtune off` will not reach this run: {why:#}"));
-                })
-                .ok()
+            Mode::Tuning
         };
+        let steering = Arc::new(Steering::start(board, terms, mode, probes.clone().ok())?);
+        let socket = library::socket_of(policy.path());
+        let _socket = (!self.observe)
+            .then(|| service::answer_for(&steering, probes.clone().err(), &socket))
+            .transpose()
+            .context("`ringtune off` could not reach this run")?;
+        ensure!(
+            !live.interrupted(),
+            "a signal came first, so the command was not started"
+        );
+        let program = Program::start(held)?;
+        drop(unused_library);
         let mut session = Session {
             name: text::safe(&self.command[0].to_string_lossy()),
             plan,
             machine,
             memory,
             observe: self.observe,
-            program: Program::start(held)?,
+            program,
             shown_mode: steering.mode(),
             steering,
             probes,
@@ -136,9 +149,12 @@ impl Steer {
             window: (Instant::now(), Snapshot::default()),
             findings: Vec::new(),
             told: 0,
+            warned: 0,
         };
         let ending = live.run(&mut session);
         let detached = !session.program.has_ended();
+        // What runs on names the library to every command that it starts.
+        preload.disable_cleanup(detached);
         if let Some(file) = held_output {
             hand_back(file, detached);
         }
@@ -194,8 +210,11 @@ impl Steer {
         session: Session,
         live: &Live,
         detached: bool,
-        warnings: Vec<String>,
+        mut warnings: Vec<String>,
     ) -> Result<ExitCode> {
+        if !self.observe {
+            warnings.extend(session.steering.warnings());
+        }
         let mut summary = session.steering.summary();
         let profile = session.profile();
         let kernel = session.snapshot();
@@ -240,11 +259,7 @@ impl Steer {
                 reason,
             }));
         }
-        let saved = plan
-            .save_profile
-            .as_ref()
-            .map(|path| profile.save(path))
-            .transpose();
+        let saved = plan.save(&profile);
         let report = Report {
             schema: 1,
             target: name,
@@ -309,6 +324,10 @@ impl Source for Session {
             frame.notices.push(mode.meaning().into());
         }
         if !self.observe {
+            for warning in self.steering.warnings().into_iter().skip(self.warned) {
+                frame.notices.push(warning);
+                self.warned += 1;
+            }
             frame.phase = (mode != Mode::Tuning).then(|| mode.name().into());
             frame.subjects.extend(
                 self.steering
@@ -346,11 +365,7 @@ impl Source for Session {
 
     fn command(&mut self, command: Command) -> Result<String> {
         ensure!(!self.observe, "--observe changes nothing");
-        let set_mode = |wanted| {
-            let mode = self.steering.mode().then(wanted);
-            self.steering.set_mode(mode);
-            mode.meaning().into()
-        };
+        let set_mode = |wanted| self.steering.set_mode(wanted).meaning().into();
         Ok(match command {
             Command::Freeze => set_mode(Mode::Frozen),
             Command::Thaw => set_mode(Mode::Tuning),
@@ -368,9 +383,9 @@ impl Source for Session {
     }
 
     fn stops_on(&mut self, signal: i32) -> bool {
-        if signal != libc::SIGHUP {
+        if signal != SIGHUP {
             self.program.signal(signal);
         }
-        signal == libc::SIGHUP
+        signal == SIGHUP
     }
 }

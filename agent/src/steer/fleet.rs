@@ -15,6 +15,7 @@ use uring_engine::tune::Tuner;
 use super::board::Board;
 use super::meter::{self, Look, Meter};
 use super::process::{self, Standing};
+use super::tasks;
 use super::terms::{self, STOCK, Terms};
 use crate::mode::Mode;
 
@@ -80,7 +81,7 @@ impl meter::Process for Pid {
 
 struct Member {
     /// Its name on the board.
-    key: u32,
+    key: u64,
     name: String,
     tuner: Tuner,
     meter: Meter,
@@ -92,6 +93,8 @@ struct Member {
     /// The cores that it kept busy in the last window, and its processor time at the end of that.
     cores: f64,
     cpu_ns: Option<u64>,
+    /// The limit on tasks that it is near.
+    near_limit: Option<&'static str>,
 }
 
 /// A process that has read.
@@ -114,15 +117,22 @@ pub struct Fleet {
     history: History,
     tuned: u64,
     untouched: Vec<Untouched>,
+    warnings: Vec<String>,
 }
 
 impl Fleet {
-    pub fn new(board: Board, terms: Terms) -> Self {
+    pub fn new(board: Board, terms: Terms, mode: Mode) -> Self {
+        let late = |why| {
+            format!(
+                "{why}, so only PostgreSQL's reads are handed over: another program might close one first"
+            )
+        };
         let mut fleet = Self {
+            warnings: board.late_lookup().map(late).into_iter().collect(),
             board,
             latest: terms.config.start,
             terms,
-            mode: Mode::Tuning,
+            mode,
             readers: BTreeMap::new(),
             load: (0, idle_ns(), None),
             history: History::default(),
@@ -230,7 +240,15 @@ impl Fleet {
 
     fn admit(&mut self, pid: u32) -> Option<Member> {
         let name = process::name(pid);
-        let reason = match process::standing(pid, self.board.identity()) {
+        let standing = process::standing(pid, self.board.identity());
+        if let Standing::Steerable(key) = standing {
+            // No two running processes have one key, so a member with this one has ended.
+            for reader in self.readers.values_mut() {
+                reader.member.take_if(|member| member.key == key);
+            }
+            self.board.remove(key);
+        }
+        let reason = match standing {
             Standing::Ended => return None,
             Standing::Untouched(reason) => reason,
             Standing::Steerable(key) if !self.board.reserve(key) => {
@@ -249,7 +267,9 @@ impl Fleet {
                     change_count: 0,
                     cores: 1.0,
                     cpu_ns: None,
+                    near_limit: None,
                 };
+                member.look_at_limits(pid, &mut self.warnings);
                 member.post(&self.board, &self.terms, self.mode);
                 self.untouched.retain(|process| process.pid != pid);
                 self.tuned += 1;
@@ -281,6 +301,9 @@ impl Fleet {
                     .flatten();
                 member.cores = cores(cpu_ns, member.cpu_ns).unwrap_or(1.0);
                 member.cpu_ns = cpu_ns;
+                if reader.read_at_ns > then_ns && member.look_at_limits(*pid, &mut self.warnings) {
+                    member.post(&self.board, &self.terms, self.mode);
+                }
             }
         }
     }
@@ -314,11 +337,17 @@ impl Fleet {
         self.mode
     }
 
-    pub fn set_mode(&mut self, mode: Mode) {
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    pub fn set_mode(&mut self, wanted: Mode) -> Mode {
+        let mode = self.mode.then(wanted);
         self.mode = mode;
         self.members()
             .for_each(|member| member.tuner.freeze(mode != Mode::Tuning));
         self.post_all();
+        mode
     }
 
     pub fn retune(&mut self, terms: Terms) {
@@ -423,7 +452,21 @@ impl Member {
                 .rule(self.posted)
                 .filter(|_| mode != Mode::Off)
                 .as_ref(),
+            self.near_limit.is_some(),
         );
+    }
+
+    /// Tells whether it has come near a limit on tasks, or left one. Each limit gets one warning.
+    fn look_at_limits(&mut self, pid: u32, warnings: &mut Vec<String>) -> bool {
+        let before = std::mem::replace(&mut self.near_limit, tasks::near_limit(pid));
+        if let Some(limit) = self.near_limit
+            && !warnings.iter().any(|warning| warning.contains(limit))
+        {
+            warnings.push(format!(
+                "process {pid} is near {limit}; until that is raised, no read is handed over but those that it hands over itself"
+            ));
+        }
+        before != self.near_limit
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::env;
 use std::ffi::OsString;
 use std::fs::{self, DirBuilder, Permissions};
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -20,6 +20,7 @@ pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"
 const ROOT_PARENTS: [&str; 2] = ["/run", "/var/lib"];
 const FOLDER: &str = "ringtune";
 const POLICY_PREFIX: &str = "policy-";
+const LIBRARY_PREFIX: &str = "preload-";
 const SOCKET_EXTENSION: &str = "sock";
 
 /// The variables that bring a program under the policy's memory at `policy`.
@@ -32,43 +33,65 @@ pub fn environment(library: &Path, policy: &Path) -> [(&'static str, OsString); 
     [("LD_PRELOAD", preload), ("RINGTUNE_POLICY", policy.into())]
 }
 
-/// Writes the library, unless it is there, and gives its path.
-///
-/// It is named after its contents and is never removed: a server that outlives the agent names it
-/// in the environment of every command that it runs, and the loader complains if it is gone.
-pub fn install() -> Result<PathBuf> {
+/// Writes a copy of the library, which goes when it is dropped. Copies that were kept for programs
+/// which have since ended go now.
+pub fn install() -> Result<NamedTempFile> {
     let runnable = |folder: &Path| {
         !statvfs(folder).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::NOEXEC))
     };
     let folder = first_usable(runnable).context("cannot place the steering library")?;
-    let path = folder.join(format!("preload-{:08x}.so", crc32fast::hash(LIBRARY)));
-    if !fs::read(&path).is_ok_and(|found| found == LIBRARY) {
-        let mut draft = readable_file(&folder, ".draft-")?;
-        draft.write_all(LIBRARY)?;
-        draft.persist(&path)?;
+    for path in abandoned(&folder, LIBRARY_PREFIX).filter(|path| !may_be_loaded(path)) {
+        let _ = fs::remove_file(path);
     }
-    Ok(path)
+    let written = locked_file(&folder, LIBRARY_PREFIX, ".so")
+        .and_then(|file| file.as_file().write_all(LIBRARY).map(|()| file));
+    written.with_context(|| {
+        format!(
+            "cannot place the steering library in {}",
+            text::path(&folder)
+        )
+    })
+}
+
+/// Whether a process has the library at `path`, as far as we are allowed to see.
+fn may_be_loaded(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let has_it = |process: fs::DirEntry| {
+        let maps = fs::read(process.path().join("maps")).unwrap_or_default();
+        String::from_utf8_lossy(&maps).contains(&*name)
+    };
+    fs::read_dir("/proc").map_or(true, |processes| processes.flatten().any(has_it))
+}
+
+/// The files of one kind that no running `steer` holds. Another may be removing them too.
+fn abandoned(folder: &Path, prefix: &str) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries
+        .filter(move |entry| is_named(entry, prefix))
+        // A file is locked before it gets a length.
+        .filter(|entry| {
+            entry
+                .metadata()
+                .is_ok_and(|file| file.is_file() && file.len() > 0)
+        })
+        .map(|entry| entry.path())
+        .filter(|path| fs::File::open(path).is_ok_and(|file| file.try_lock().is_ok()))
 }
 
 /// A new, empty file for the policy's memory, which goes when it is dropped. Those that killed
 /// agents left behind go now.
 pub fn policy_file() -> Result<NamedTempFile> {
     let folder = first_usable(|_| true).context("cannot place the policy's memory")?;
-    for entry in fs::read_dir(&folder)?.flatten() {
-        // An agent locks its file before it gives it a length.
-        let sized = is_ours(&entry)
-            && entry
-                .metadata()
-                .is_ok_and(|file| file.is_file() && file.len() > 0);
-        if sized && fs::File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok()) {
-            // Another agent may be sweeping too.
-            let _ = fs::remove_file(socket_of(&entry.path()));
-            let _ = fs::remove_file(entry.path());
-        }
+    for path in abandoned(&folder, POLICY_PREFIX) {
+        let _ = fs::remove_file(socket_of(&path));
+        let _ = fs::remove_file(path);
     }
-    let file = readable_file(&folder, POLICY_PREFIX)?;
-    file.as_file().try_lock()?;
-    Ok(file)
+    locked_file(&folder, POLICY_PREFIX, "").with_context(|| {
+        format!(
+            "cannot place the policy's memory in {}",
+            text::path(&folder)
+        )
+    })
 }
 
 /// Where the `steer` that keeps the file `policy` listens.
@@ -80,18 +103,27 @@ pub fn socket_of(policy: &Path) -> PathBuf {
 pub fn sockets() -> BTreeSet<PathBuf> {
     let parents = ROOT_PARENTS.map(PathBuf::from).into_iter().chain(parents());
     let folders = parents.filter_map(|parent| fs::read_dir(parent.join(FOLDER)).ok());
-    let ours = folders.flatten().flatten().filter(is_ours);
+    let ours = folders
+        .flatten()
+        .flatten()
+        .filter(|entry| is_named(entry, POLICY_PREFIX));
     ours.map(|entry| socket_of(&entry.path())).collect()
 }
 
-fn is_ours(entry: &fs::DirEntry) -> bool {
-    let name = entry.file_name();
-    name.as_encoded_bytes()
-        .starts_with(POLICY_PREFIX.as_bytes())
+fn is_named(entry: &fs::DirEntry, prefix: &str) -> bool {
+    entry
+        .file_name()
+        .as_encoded_bytes()
+        .starts_with(prefix.as_bytes())
 }
 
-fn readable_file(folder: &Path, prefix: &str) -> Result<NamedTempFile> {
-    let file = NamedTempFile::with_prefix_in(prefix, folder)?;
+/// A new file that anyone can read, and that is not abandoned while we run.
+fn locked_file(folder: &Path, prefix: &str, suffix: &str) -> io::Result<NamedTempFile> {
+    let file = tempfile::Builder::new()
+        .prefix(prefix)
+        .suffix(suffix)
+        .tempfile_in(folder)?;
+    file.as_file().try_lock()?;
     file.as_file()
         .set_permissions(Permissions::from_mode(0o444))?;
     Ok(file)

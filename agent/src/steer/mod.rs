@@ -5,15 +5,18 @@ mod board;
 mod command;
 mod fleet;
 pub mod library;
+mod lookup;
 mod meter;
 mod process;
 mod program;
 mod report;
 mod steering;
+mod tasks;
 mod terms;
 
 use std::process::ExitCode;
 
+pub use board::Board;
 pub use steering::Steering;
 pub use terms::{Terms, config};
 

@@ -11,7 +11,7 @@ const UNREADABLE: &str = "its memory map cannot be read, which takes CAP_SYS_PTR
 /// Whether a process can be steered.
 pub enum Standing {
     /// Its library looks for this key on the board.
-    Steerable(u32),
+    Steerable(u64),
     /// It cannot, for this reason.
     Untouched(&'static str),
     Ended,
@@ -38,9 +38,9 @@ pub fn standing(pid: u32, board: &str) -> Standing {
     }
 }
 
-/// The id that the process knows itself by, under some bits of its PID namespace's number, as
+/// The id that the process knows itself by, under its PID namespace's number, as
 /// agent/preload/board.c makes it.
-fn key(pid: u32) -> Option<u32> {
+fn key(pid: u32) -> Option<u64> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);
     let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
@@ -48,7 +48,7 @@ fn key(pid: u32) -> Option<u32> {
         .and_then(|ids| ids.split_whitespace().last()?.parse().ok())
         .unwrap_or(pid);
     let namespace = fs::metadata(format!("/proc/{pid}/ns/pid")).ok()?.ino();
-    Some(own_pid | (namespace as u32) << 22)
+    Some(u64::from(own_pid) | namespace << 32)
 }
 
 pub fn name(pid: u32) -> String {

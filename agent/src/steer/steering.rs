@@ -1,12 +1,11 @@
 //! The thread that keeps the heartbeat going and runs the tuners.
 
-use std::fs::File;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use ringtune_bpf::Probes;
 use ringtune_model::Key;
 use ringtune_model::frame::Subject;
@@ -16,6 +15,7 @@ use super::board::Board;
 use super::fleet::{Fleet, LONGEST_WAIT, Summary};
 use super::terms::Terms;
 use crate::mode::Mode;
+use crate::os;
 
 /// However many processes there are, the thread rests this many times as long as it works.
 const REST_FACTOR: u32 = 60;
@@ -30,19 +30,21 @@ pub struct Steering {
 }
 
 impl Steering {
-    /// Takes over the file `board`. Without `probes`, every process gets the start policy.
+    /// Without `probes`, every process gets the start policy.
     ///
     /// The caller takes a snapshot of the probes every second or so, which is how they learn that
     /// a process has ended.
-    pub fn start(board: &File, terms: Terms, probes: Option<Arc<Probes>>) -> Result<Self> {
-        let board = Board::new(board).context("cannot set up the policy's memory")?;
-        let fleet = Arc::new(Mutex::new(Fleet::new(board, terms)));
+    pub fn start(
+        board: Board,
+        terms: Terms,
+        mode: Mode,
+        probes: Option<Arc<Probes>>,
+    ) -> Result<Self> {
+        let fleet = Arc::new(Mutex::new(Fleet::new(board, terms, mode)));
         let (stop, stopped) = mpsc::channel();
         let shared = Arc::clone(&fleet);
         let steer = move || steer(&shared, probes.as_deref(), &stopped);
-        let thread = thread::Builder::new().name("steering".into()).spawn(steer);
-        let thread =
-            thread.context("cannot start the steering thread; raise the limit on processes")?;
+        let thread = os::thread::spawn("steering", steer)?;
         Ok(Self {
             fleet,
             stop,
@@ -54,9 +56,14 @@ impl Steering {
         lock(&self.fleet).mode()
     }
 
-    /// It holds from each process's next submit call.
-    pub fn set_mode(&self, mode: Mode) {
-        lock(&self.fleet).set_mode(mode);
+    /// Gives the mode that asking for `wanted` has led to. It holds from each process's next submit call.
+    pub fn set_mode(&self, wanted: Mode) -> Mode {
+        lock(&self.fleet).set_mode(wanted)
+    }
+
+    /// Why reads that a policy picks are not handed over, oldest first. The list only grows.
+    pub fn warnings(&self) -> Vec<String> {
+        lock(&self.fleet).warnings().to_vec()
     }
 
     /// Gives every process a new tuner, on these terms.

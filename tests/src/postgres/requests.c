@@ -5,7 +5,12 @@
 //   kinds  submits every kind of request with IOSQE_ASYNC at NUMBER (0 or 1), and prints
 //          "KIND touched" or "KIND alone" for each
 //   batch  submits 8 reads of NUMBER blocks, and prints their flags as 0s and 1s
-//   ask    for each line of input, reads once and prints "answer FLAG WORKER_CAP"
+//   ask    for each line of input, reads once and prints "answer FLAG WORKER_CAP". A line may ask
+//          for more: "thread" has a second thread do it, "cap" first sets the cap to 3, "ring"
+//          first makes two splices that wait on each other in a second ring, and "open" first
+//          leaves every worker waiting to open a pipe
+//   close  closes each read's descriptor once it is submitted, and opens another file in its
+//          place; prints how many reads were handed over, and how many went wrong
 //   eager  reads as fast as it can, until a read is handed over or a minute has passed
 //   paced  reads for 3 s, with ever shorter sleeps between
 //   cost   prints the nanoseconds that a submit call takes outside the kernel
@@ -14,10 +19,13 @@
 
 #include <fcntl.h>
 #include <liburing.h>
+#include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -153,16 +161,83 @@ static void batch(int file, int blocks) {
     putchar('\n');
 }
 
-static void ask(int file) {
-    for (char line[16]; fgets(line, sizeof line, stdin);) {
-        struct io_uring_sqe *sqe = prepare_read(file, 0);
-        unsigned caps[2] = {0, 0};
-        CHECK(io_uring_submit(&ring) == 1);
-        reap(1);
-        CHECK(io_uring_register_iowq_max_workers(&ring, caps) == 0);
-        printf("answer %d %u\n", !!(sqe->flags & IOSQE_ASYNC), caps[0]);
-        fflush(stdout);
+static void answer(int file) {
+    struct io_uring_sqe *sqe = prepare_read(file, 0);
+    unsigned caps[2] = {0, 0};
+    CHECK(io_uring_submit(&ring) == 1);
+    reap(1);
+    CHECK(io_uring_register_iowq_max_workers(&ring, caps) == 0);
+    printf("answer %d %u\n", !!(sqe->flags & IOSQE_ASYNC), caps[0]);
+    fflush(stdout);
+}
+
+static sem_t asked, answered;
+
+static void *second_thread(void *file) {
+    while (sem_wait(&asked) == 0) {
+        answer(*(int *)file);
+        sem_post(&answered);
     }
+    return NULL;
+}
+
+static void splice_twice(void) {
+    struct io_uring other;
+    int pipes[3][2];
+    CHECK(io_uring_queue_init(8, &other, 0) == 0);
+    CHECK(pipe(pipes[0]) == 0 && pipe(pipes[1]) == 0 && pipe(pipes[2]) == 0);
+    CHECK(write(pipes[0][1], "x", 1) == 1);
+    io_uring_prep_splice(io_uring_get_sqe(&other), pipes[1][0], -1, pipes[2][1], -1, 1, 0);
+    io_uring_prep_splice(io_uring_get_sqe(&other), pipes[0][0], -1, pipes[1][1], -1, 1, 0);
+    CHECK(io_uring_submit_and_wait(&other, 2) == 2);
+}
+
+static void hold_every_worker(void) {
+    CHECK(mkfifo("pipe", 0600) == 0);
+    for (int count = 0; count < 16; count++) {
+        struct io_uring_sqe *sqe = io_uring_get_sqe(&ring);
+        io_uring_prep_openat(sqe, AT_FDCWD, "pipe", O_RDONLY, 0);
+        sqe->flags = IOSQE_ASYNC;
+        CHECK(io_uring_submit(&ring) == 1);
+    }
+}
+
+static void ask(int file) {
+    pthread_t thread = 0;
+    CHECK(sem_init(&asked, 0, 0) == 0 && sem_init(&answered, 0, 0) == 0);
+    for (char line[16]; fgets(line, sizeof line, stdin); alarm(0)) {
+        alarm(30);
+        if (!strcmp(line, "thread\n")) {
+            CHECK(thread || pthread_create(&thread, NULL, second_thread, &file) == 0);
+            CHECK(sem_post(&asked) == 0 && sem_wait(&answered) == 0);
+            continue;
+        }
+        if (!strcmp(line, "cap\n"))
+            CHECK(io_uring_register_iowq_max_workers(&ring, (unsigned[]){3, 0}) == 0);
+        else if (!strcmp(line, "ring\n"))
+            splice_twice();
+        else if (!strcmp(line, "open\n"))
+            hold_every_worker();
+        answer(file);
+    }
+}
+
+static void close_at_once(void) {
+    int other = open("other", O_WRONLY | O_CREAT, 0600), handed_over = 0, wrong = 0;
+    CHECK(write(other, "other", 5) == 5);
+    for (int count = 0; count < 200; count++) {
+        int fd = open_data(0);
+        struct io_uring_sqe *sqe = prepare_read(fd, 0);
+        struct io_uring_cqe *cqe;
+        CHECK(io_uring_submit(&ring) == 1);
+        CHECK(close(fd) == 0 && open("other", O_RDONLY) == fd);
+        CHECK(io_uring_wait_cqe(&ring, &cqe) == 0);
+        handed_over += !!(sqe->flags & IOSQE_ASYNC);
+        wrong += cqe->res != BLOCK;
+        io_uring_cqe_seen(&ring, cqe);
+        CHECK(close(fd) == 0);
+    }
+    printf("%d %d\n", handed_over, wrong);
 }
 
 static void eager(int file) {
@@ -221,6 +296,8 @@ int main(int count, char **arguments) {
         kinds(file);
     else if (!strcmp(arguments[1], "ask"))
         ask(file);
+    else if (!strcmp(arguments[1], "close"))
+        close_at_once();
     else if (!strcmp(arguments[1], "eager"))
         eager(file);
     else if (!strcmp(arguments[1], "paced"))

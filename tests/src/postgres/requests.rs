@@ -21,6 +21,7 @@ impl Requests {
             "-Wall",
             "-Werror",
             "-D_GNU_SOURCE",
+            "-pthread",
             "-Wl,--as-needed",
             "-o",
         ])

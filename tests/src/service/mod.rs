@@ -1,6 +1,7 @@
 //! A running `ringtune agent` in a folder of its own, and programs for it to tune.
 
 mod programs;
+mod tasks;
 mod usage;
 
 use std::fs::{self, File};
@@ -19,6 +20,7 @@ use uring_engine::wire::{Channel, Request};
 
 use crate::product;
 pub use programs::Dialogue;
+pub use tasks::TaskGroup;
 pub use usage::{Usage, cpu_ns};
 
 /// How long anything may take to happen. Only a failing test waits this long.
@@ -133,6 +135,11 @@ impl Agent {
         });
     }
 
+    /// Takes charge of an agent that the test has started in a way of its own.
+    pub fn adopt(&mut self, child: Child) {
+        assert!(self.child.replace(child).is_none(), "an agent was running");
+    }
+
     /// The agent's process.
     pub fn pid(&self) -> u32 {
         self.child.as_ref().expect("the agent runs").id()
@@ -214,8 +221,11 @@ impl Agent {
 
     /// The page of metrics.
     pub fn metrics(&self) -> String {
-        let mut stream =
-            TcpStream::connect(self.metrics_address()).expect("the metrics are served");
+        Self::scrape(TcpStream::connect(self.metrics_address()).expect("the metrics are served"))
+    }
+
+    /// The same, over a connection to the agent's port.
+    pub fn scrape(mut stream: TcpStream) -> String {
         stream
             .write_all(b"GET /metrics HTTP/1.1\r\nHost: test\r\n\r\n")
             .expect("the request is taken");

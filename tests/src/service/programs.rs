@@ -49,6 +49,16 @@ impl Dialogue {
         )
     }
 
+    /// The same as root, and as the first process of a PID namespace of its own.
+    pub fn contained(requests: &Requests, environment: &[(String, String)]) -> Self {
+        Self::start(
+            Command::new("unshare")
+                .args(["--pid", "--kill-child"])
+                .args(requests.arguments("ask", 0))
+                .envs(environment.iter().cloned()),
+        )
+    }
+
     fn start(command: &mut Command) -> Self {
         let mut child = command
             .stdin(Stdio::piped())

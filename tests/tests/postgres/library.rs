@@ -118,7 +118,12 @@ impl Asked {
 
     /// Whether the read was handed over, and the worker cap after it.
     pub fn ask(&mut self) -> (bool, u32) {
-        writeln!(self.questions).unwrap();
+        self.ask_for("")
+    }
+
+    /// The same, for one of the lines that requests.c lists.
+    pub fn ask_for(&mut self, line: &str) -> (bool, u32) {
+        writeln!(self.questions, "{line}").unwrap();
         // The agent's report comes down the same pipe.
         let mut lines = (&mut self.answers).lines().map(Result::unwrap);
         let answer = lines.find_map(|line| Some(line.strip_prefix("answer ")?.to_owned()));
@@ -193,17 +198,38 @@ fn only_root_can_write_to_the_library_and_the_policy() {
     require_root();
     let shown = output(&mut ringtune([
         "steer", "--policy", "inline", "--user", "nobody", "--", "sh", "-c",
-        r#"echo "${LD_PRELOAD##*:}"; echo "$RINGTUNE_POLICY"; id -u; test -r "$RINGTUNE_POLICY" && ! test -w "$RINGTUNE_POLICY""#,
+        r#"echo "${LD_PRELOAD##*:}"; echo "$RINGTUNE_POLICY"; id -u; for file in "${LD_PRELOAD##*:}" "$RINGTUNE_POLICY"; do test -r "$file" && ! test -w "$file" && ! test -O "$file" || exit; done"#,
     ]))
     .unwrap();
     let lines: Vec<_> = shown.lines().collect();
     assert_eq!(lines[2], "65534");
-    for path in std::path::Path::new(lines[0]).ancestors() {
+    for path in std::path::Path::new(lines[0]).ancestors().skip(1) {
         let found = fs::metadata(path).unwrap();
         assert_eq!((found.uid(), found.mode() & 0o022), (0, 0), "{path:?}");
     }
-    assert!(
-        !fs::exists(lines[1]).unwrap(),
-        "the policy's file is left behind"
-    );
+    for file in &lines[..2] {
+        assert!(!fs::exists(file).unwrap(), "{file} is left behind");
+    }
+}
+
+#[test]
+fn the_library_stays_for_as_long_as_a_detached_program_runs() {
+    let mut program = Asked::start("--policy async");
+    program.ask();
+    program.steer.signal(Signal::HUP);
+    let pid = program.steer.report()["kernel"]["rings"][0]["pid"].clone();
+    let maps = || fs::read_to_string(format!("/proc/{pid}/maps")).unwrap_or_default();
+    let mapped = maps();
+    let library = mapped
+        .split_whitespace()
+        .find(|word| word.contains("/preload-"))
+        .unwrap();
+    let outlasts_another_steer = || {
+        output(&mut ringtune(["steer", "--observe", "--", "true"])).unwrap();
+        fs::exists(library).unwrap()
+    };
+    assert!(outlasts_another_steer());
+    drop(program);
+    eventually("the program has ended", || maps().is_empty());
+    assert!(!outlasts_another_steer());
 }

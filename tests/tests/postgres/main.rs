@@ -2,6 +2,7 @@
 
 mod advise;
 mod export;
+mod harm;
 mod library;
 mod rig;
 mod server;

@@ -2,8 +2,12 @@
 
 mod control;
 mod embedders;
+mod limits;
 mod metrics;
+mod off;
+mod privacy;
 mod recording;
 mod settings;
+mod state;
 mod steering;
 mod unit;

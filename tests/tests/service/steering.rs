@@ -1,12 +1,15 @@
 //! Programs that are started with the steering library.
 
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::process::Stdio;
 
 use ringtune_model::Key;
 use ringtune_tests::postgres::{self, Cluster, Requests};
 use ringtune_tests::product::NOBODY;
 use ringtune_tests::service::{Agent, BRISK, Dialogue, wait_for, wait_until};
-use rustix::process::Signal;
+use rustix::process::{Resource, Signal, getrlimit, setrlimit};
+use rustix::thread::{UnshareFlags, unshare_unsafe};
 
 /// Has the agent hand every read of the program over.
 pub fn steer(agent: &Agent, program: &mut Dialogue) {
@@ -43,6 +46,49 @@ fn only_a_program_that_opted_in_is_steered_whichever_starts_first() {
     steer(&agent, &mut program);
     agent.stop(Signal::TERM);
     assert!(!program.hands_over());
+}
+
+/// Takes every number for a namespace up to `last`, for as long as the files are kept.
+#[expect(unsafe_code, reason = "unshares")]
+fn take_namespace_numbers(last: u64) -> Vec<File> {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    setrlimit(Resource::Nofile, limit).unwrap();
+    let take = move || {
+        let mut taken = Vec::<File>::new();
+        while taken
+            .last()
+            .is_none_or(|file| file.metadata().unwrap().ino() < last)
+        {
+            // SAFETY: only the host's name stops being shared, and only by this thread.
+            unsafe { unshare_unsafe(UnshareFlags::NEWUTS) }.unwrap();
+            taken.push(File::open("/proc/thread-self/ns/uts").unwrap());
+        }
+        taken
+    };
+    std::thread::spawn(take).join().unwrap()
+}
+
+#[test]
+fn containers_whose_processes_have_one_pid_are_told_apart() {
+    let (agent, requests) = (Agent::running(BRISK), Requests::build(&[]));
+    let environment = agent.environment();
+    let start = |_| {
+        let mut program = Dialogue::contained(&requests, &environment);
+        program.hands_over();
+        program
+    };
+    let mut programs: Vec<_> = (0..8).map(start).collect();
+    // The rest get namespaces whose numbers end in the same bits.
+    let first = fs::metadata(format!("/proc/{}/ns/pid_for_children", programs[0].pid()));
+    let _taken = take_namespace_numbers(first.unwrap().ino() + 1023);
+    programs.extend((0..8).map(start));
+    wait_until("each is steered", || {
+        for program in &mut programs {
+            program.hands_over();
+        }
+        agent.ask("status")["host"]["steered"] == 16
+    });
 }
 
 #[test]

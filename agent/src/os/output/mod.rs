@@ -201,12 +201,6 @@ impl Destination {
     }
 }
 
-impl AsRef<Path> for Destination {
-    fn as_ref(&self) -> &Path {
-        &self.path
-    }
-}
-
 /// Whether `path` is a name for this process's standard output.
 pub fn is_stdout(path: &Path) -> bool {
     descriptor_named(path) == Some(1)

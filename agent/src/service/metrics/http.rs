@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
+use crate::os;
+
 const LARGEST_HEAD_BYTES: u64 = 8 << 10;
 const PATIENCE: Duration = Duration::from_secs(5);
 /// One more than this closes the oldest, so stalled clients cannot keep a scraper out.
@@ -32,12 +34,11 @@ impl Port {
         })
     }
 
-    pub fn serve(self, page: impl Fn() -> String + Clone + Send + 'static) -> Result<Server> {
+    /// `page` is told whether the scraper is on this host.
+    pub fn serve(self, page: impl Fn(bool) -> String + Clone + Send + 'static) -> Result<Server> {
         let listener = Arc::new(self.0);
         let (address, accepting) = (listener.local_addr()?, Arc::clone(&listener));
-        let thread = thread::Builder::new()
-            .name("metrics".into())
-            .spawn(move || accept(&accepting, &page))?;
+        let thread = os::thread::spawn("metrics", move || accept(&accepting, &page))?;
         Ok(Server {
             listener,
             address,
@@ -61,7 +62,7 @@ impl Drop for Server {
     }
 }
 
-fn accept(listener: &TcpListener, page: &(impl Fn() -> String + Clone + Send + 'static)) {
+fn accept(listener: &TcpListener, page: &(impl Fn(bool) -> String + Clone + Send + 'static)) {
     let mut open = VecDeque::<Weak<TcpStream>>::new();
     loop {
         let stream = match listener.accept() {
@@ -82,10 +83,12 @@ fn accept(listener: &TcpListener, page: &(impl Fn() -> String + Clone + Send + '
         open.push_back(Arc::downgrade(&stream));
         let page = page.clone();
         // With no thread to be had, the connection closes and the scraper sees that.
-        let _ = thread::Builder::new().name("scrape".into()).spawn(move || {
+        let _ = os::thread::spawn("scrape", move || {
             stream.set_read_timeout(Some(PATIENCE))?;
             stream.set_write_timeout(Some(PATIENCE))?;
-            (&*stream).write_all(respond(&*stream, page)?.as_bytes())
+            let peer = stream.peer_addr()?.ip().to_canonical();
+            let is_local = peer.is_loopback() || peer == stream.local_addr()?.ip().to_canonical();
+            (&*stream).write_all(respond(&*stream, || page(is_local))?.as_bytes())
         });
     }
 }

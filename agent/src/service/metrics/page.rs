@@ -1,16 +1,18 @@
 //! Which metrics there are. docs/operating.md lists them.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 use ringtune_model::kernel::{Device, Flow, Snapshot};
 use ringtune_model::{Key, text};
 
 use super::Tally;
+use super::tally::OTHER;
 use super::text::Page;
 use crate::mode::Mode;
 use crate::service::agent::{Agent, PARTS};
-use crate::service::lock;
 use crate::service::status::{Kind, Tuned};
+use crate::service::{lock, process};
 
 /// The most programs and directions whose policies are shown.
 const MOST_POLICIES: usize = 32;
@@ -68,8 +70,10 @@ const DEVICE: [Counter<Device>; 4] = [
     ),
 ];
 
-/// Every metric, as of now. What cannot be measured is left out.
-pub fn page(agent: &Agent) -> String {
+/// Every metric, as of now. What cannot be measured is left out, and so are the names of processes,
+/// for a scraper that could not read them in /proc.
+pub fn page(agent: &Agent, is_local: bool) -> String {
+    let named = agent.share_names.load(Relaxed) || (is_local && process::are_visible_to_all());
     let mut page = Page::default();
     let kernel = agent.snapshot();
     page.family("build_info", "The agent's version.")
@@ -93,8 +97,8 @@ pub fn page(agent: &Agent) -> String {
             u8::from(lock(&agent.host).troubles.contains_key(part)),
         );
     }
-    tuning(&mut page, &agent.tuned(), agent.steered_count());
-    tally(&mut page, &lock(&agent.tally));
+    tuning(&mut page, &agent.tuned(), agent.steered_count(), named);
+    tally(&mut page, &lock(&agent.tally), named);
     if let Ok(kernel) = kernel {
         uring(&mut page, &kernel);
         block(&mut page, &kernel.block);
@@ -102,7 +106,7 @@ pub fn page(agent: &Agent) -> String {
     page.text
 }
 
-fn tuning(page: &mut Page, tuned: &[Tuned], steered: usize) {
+fn tuning(page: &mut Page, tuned: &[Tuned], steered: usize, named: bool) {
     page.family(
         "tuners",
         "Tuners at work: one for each direction of each tuned process.",
@@ -117,9 +121,14 @@ fn tuning(page: &mut Page, tuned: &[Tuned], steered: usize) {
         program, subject, ..
     } in tuned
     {
+        let name = if named {
+            text::safe(&program.name)
+        } else {
+            OTHER.into()
+        };
         if policies.len() < MOST_POLICIES {
             policies
-                .entry((text::safe(&program.name), subject.direction))
+                .entry((name, subject.direction))
                 .or_insert(subject.held_policy());
         }
     }
@@ -143,7 +152,7 @@ fn tuning(page: &mut Page, tuned: &[Tuned], steered: usize) {
     }
 }
 
-fn tally(page: &mut Page, tally: &Tally) {
+fn tally(page: &mut Page, tally: &Tally, named: bool) {
     page.family("tuner_changes_total", "Changes of policy.")
         .sample(&[], tally.changes);
     page.family("finding", "1 for each finding that holds now.");
@@ -158,8 +167,12 @@ fn tally(page: &mut Page, tally: &Tally) {
             &format!("process_{name}"),
             &format!("{help}: file I/O by process name."),
         );
-        for (process, (flow, _)) in &tally.processes {
-            page.sample(&[("process", process)], count(flow));
+        if named {
+            for (process, (flow, _)) in &tally.processes {
+                page.sample(&[("process", process)], count(flow));
+            }
+        } else {
+            page.sample(&[("process", OTHER)], count(&tally.all));
         }
     }
 }

@@ -9,7 +9,7 @@ use ringtune_model::text;
 
 /// The most process names that are labels at one time. The rest count under [`OTHER`].
 const MOST_NAMES: usize = 32;
-const OTHER: &str = "(other)";
+pub const OTHER: &str = "(other)";
 /// A name that has made no request for this long gives up its place.
 const QUIET_NS: u64 = 3_600_000_000_000;
 
@@ -17,6 +17,8 @@ const QUIET_NS: u64 = 3_600_000_000_000;
 pub struct Tally {
     /// File I/O by process name, made safe, and when each name last had any.
     pub processes: BTreeMap<String, (Flow, u64)>,
+    /// That of every process there has been.
+    pub all: Flow,
     pub changes: u64,
     pub findings: Vec<Finding>,
     follower: Follower,
@@ -36,6 +38,7 @@ impl Tally {
             }
             let (sum, last_ns) = self.processes.entry(name).or_default();
             *sum += flow;
+            self.all += flow;
             *last_ns = frame.at_ns;
         }
         self.changes += self.follower.changes(frame).len() as u64;
