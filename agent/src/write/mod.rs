@@ -2,6 +2,7 @@
 
 mod copy;
 mod cost;
+mod descriptors;
 mod load;
 mod read_back;
 mod session;

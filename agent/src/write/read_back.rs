@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use crc32fast::Hasher;
 use ringtune_model::text;
-use rustix::fs::{Advice, fadvise};
+use rustix::fs::{Advice, OFlags, fadvise, fcntl_setfl};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Verify {
@@ -15,9 +15,16 @@ pub enum Verify {
     Crc32,
 }
 
+/// Opens a file so that reads leave its access time alone, if this user may ask for that.
+pub fn open(path: &Path) -> Result<File> {
+    let file = File::open(path).with_context(|| cannot_read(path))?;
+    let _ = fcntl_setfl(&file, OFlags::NOATIME);
+    Ok(file)
+}
+
 /// Opens a file that this command made and synced, so that reads come from the disk.
 pub fn uncached(path: &Path) -> Result<File> {
-    let file = File::open(path).with_context(|| cannot_read(path))?;
+    let file = open(path)?;
     fadvise(&file, 0, None, Advice::DontNeed).with_context(|| cannot_read(path))?;
     Ok(file)
 }

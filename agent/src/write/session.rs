@@ -13,6 +13,7 @@ use uring_engine::Control;
 
 use super::cost::Cost;
 use crate::live::{Live, Source};
+use crate::os::thread::spawn_scoped;
 use crate::pilot::Pilot;
 
 /// Asks work to end early.
@@ -46,9 +47,7 @@ pub fn run<T: Send>(
             let before = Cost::now();
             work(&control, &stop).map(|done| (done, Cost::now().since(before)))
         };
-        let worker = thread::Builder::new().name("writer".into());
-        let worker = (worker.spawn_scoped(scope, costed))
-            .context("cannot start a thread; raise the limit on processes")?;
+        let worker = spawn_scoped(scope, "writer", costed)?;
         let shown = live.run(&mut View {
             title,
             pilot,
@@ -82,14 +81,11 @@ pub fn jobs<T: Send>(
                 let _running = running;
                 work(number, halt).inspect_err(|_| halt.request())
             };
-            let thread = thread::Builder::new().name(format!("job-{number}"));
-            thread
-                .spawn_scoped(scope, job)
-                .inspect_err(|_| halt.request())
+            spawn_scoped(scope, &format!("job-{number}"), job).inspect_err(|_| halt.request())
         };
         let jobs: Result<Vec<_>, _> = (0..count).map(spawn).collect();
         drop(running);
-        let jobs = jobs.context("cannot start a thread; lower --jobs")?;
+        let jobs = jobs.context("cannot run so many --jobs")?;
         let left = || {
             duration
                 .unwrap_or(Duration::MAX)

@@ -41,7 +41,7 @@ pub fn change_time(path: &Path) -> (i64, i64) {
     (metadata.ctime(), metadata.ctime_nsec())
 }
 
-fn set_mode(path: impl AsRef<Path>, mode: u32) {
+pub fn set_mode(path: impl AsRef<Path>, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
 }
 
@@ -114,14 +114,18 @@ fn holes_stay_holes() {
 fn a_copy_by_root_of_a_users_program_does_not_run_as_root() {
     require_root();
     let dir = scratch();
-    for (name, owner, kept) in [("theirs", NOBODY, 0o755), ("ours", 0, 0o6755)] {
+    for (name, owner) in [("theirs", NOBODY), ("ours", 0)] {
         let from = dir.path().join(name);
         fs::write(&from, "text").unwrap();
         chown(&from, Some(owner), Some(owner)).unwrap();
         set_mode(&from, 0o6755);
         let to = from.with_extension("copy");
         succeed(&mut copy(&from, &to, ""));
-        assert_eq!(to.metadata().unwrap().mode() & 0o7777, kept);
+        let made = to.metadata().unwrap();
+        assert_eq!(
+            (made.mode() & 0o7777, made.uid(), made.gid()),
+            (0o6755, owner, owner)
+        );
     }
 }
 
@@ -161,6 +165,10 @@ fn it_never_overwrites_and_never_copies_into_the_source() {
     ] {
         let said = refusal(&mut copy(&at(from), &at(to), ""));
         assert!(said.contains(cause), "{from} to {to}: {said}");
+    }
+    for report in ["folder/inner/report", "new"] {
+        let options = format!("--json={}", at(report).display());
+        refusal(&mut copy(&at("folder"), &at("new"), &options));
     }
     assert!(contents(dir.path()) == before);
 }

@@ -2,6 +2,8 @@
 
 mod copy;
 mod failures;
+mod faithful;
+mod limits;
 mod rig;
 mod uringlet;
 mod workloads;

@@ -146,7 +146,7 @@ fn uringlet_needs_no_privileges() {
 }
 
 #[test]
-fn a_signal_ends_the_run_with_a_report_and_no_files() {
+fn a_signal_fails_the_run_with_a_report_and_no_files() {
     let dir = scratch();
     let mut command = write(
         dir.path(),
@@ -160,7 +160,9 @@ fn a_signal_ends_the_run_with_a_report_and_no_files() {
     let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
     lines.next().expect("a line of progress").unwrap();
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
-    let report: Value = serde_json::from_slice(&child.wait_with_output().unwrap().stdout).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(output.status.code(), Some(1));
     assert_eq!(report["stopped"], true);
     assert!(names(dir.path()).is_empty());
 }

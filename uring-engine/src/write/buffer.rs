@@ -22,6 +22,12 @@ impl Buffer {
         (self.lent.as_deref()).unwrap_or(unsafe { self.room.as_ref() })
     }
 
+    /// The whole block, for a caller who overwrites all of it.
+    pub(super) fn blank(&mut self) -> &mut [u8] {
+        self.lent = None;
+        self.bytes_mut()
+    }
+
     /// The whole block, which stops being a lent one.
     pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `bytes`.

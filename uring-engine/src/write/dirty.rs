@@ -39,6 +39,10 @@ impl<B> Dirty<B> {
         firsts.into_iter().flatten().min().copied()
     }
 
+    pub(super) fn is_waiting(&self, place: Place) -> bool {
+        self.waiting.contains_key(&place)
+    }
+
     pub(super) fn is_being_written(&self, place: Place) -> bool {
         let before = self.writing.range(..=place).next_back();
         before.is_some_and(|(first, length)| first.0 == place.0 && place.1 < first.1 + length)

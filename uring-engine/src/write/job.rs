@@ -31,6 +31,8 @@ pub(super) struct Run {
     pub(super) hand_over: bool,
     /// It is to be verified in the completion pool.
     pub(super) pooled: bool,
+    /// It is the caller's data, which the file's verifier knows how to check.
+    pub(super) verifying: bool,
 }
 
 impl Run {
@@ -47,8 +49,9 @@ impl Run {
     }
 
     fn check(&self) -> Option<Check> {
+        let verifier = self.file.0.verifier.as_ref().filter(|_| self.verifying)?;
         Some(Check {
-            verifier: Arc::clone(self.file.0.verifier.as_ref()?),
+            verifier: Arc::clone(verifier),
             first_block: self.first,
             block_size: self.block_size(),
             bytes: self.length(),
@@ -197,11 +200,10 @@ impl Job {
     pub(super) fn failure(&self, errno: Errno) -> Error {
         let error = io::Error::from(errno);
         match &self.work {
-            Work::Write(run) => Error::Write {
-                path: run.file.path().to_owned(),
-                block: run.first + (self.written / run.block_size()) as u64,
-                error,
-            },
+            Work::Write(run) => {
+                let block = run.first + (self.written / run.block_size()) as u64;
+                run.file.cannot_write(block, error)
+            }
             Work::Sync { file, .. } => Error::Sync {
                 path: file.path().to_owned(),
                 error,

@@ -1,8 +1,8 @@
 //! A write-ahead log, with group commit and several flushes in flight.
 
-use std::{collections::VecDeque, fmt, fs, io, ops::Range, os::fd::AsRawFd};
+use std::{collections::VecDeque, fmt, fs, io, ops::Range};
 
-use super::{WriteFile, WriteStream, job::Work};
+use super::{WriteFile, WriteStream, file::refusal, job::Work, log_file::LogFile};
 use crate::Error;
 
 /// The most syncs in flight.
@@ -20,8 +20,11 @@ struct Flush {
 /// A record that finds the log idle is flushed at once. Others gather in a group, until it has
 /// `combine` blocks or somebody waits. Up to `depth` flushes are in flight. Each is padded with
 /// zeros to the end of its block, so no block is written twice, and a torn write cannot damage an
-/// acknowledged record. Framing records, so that a reader can tell them from padding, is left to
-/// the caller. Any failure is final.
+/// acknowledged record. Only zeros follow the last record. Framing records, so that a reader can tell
+/// them from zeros and from a torn write, is left to the caller. Any failure is final.
+///
+/// A log holds an exclusive `flock` on its file. Commits are fastest in a file that has been filled
+/// with zeros to its full size before.
 ///
 /// ```
 /// use uring_engine::{FileOptions, write::{Log, WriteStream}};
@@ -36,7 +39,8 @@ struct Flush {
 /// ```
 pub struct Log {
     stream: WriteStream,
-    file: WriteFile,
+    /// It is unlocked only after the stream has waited for its writes.
+    file: LogFile,
     /// The kernel reports lost data once to each descriptor. If two syncs shared one, the first
     /// could succeed because the second had taken its error. These are the ones not in use.
     descriptors: Vec<WriteFile>,
@@ -51,30 +55,83 @@ pub struct Log {
 }
 
 impl Log {
-    /// Checkpoints `stream`, and starts a log at the beginning of `file`, over whatever is there.
+    /// Checkpoints `stream`, and starts a log in a `file` that is empty or holds only zeros.
     ///
-    /// Commits are fastest in a file that has been written to its full size before.
+    /// Any other file is refused: [`resume`](Self::resume) or [`overwrite`](Self::overwrite) it.
     pub fn new(mut stream: WriteStream, file: WriteFile) -> Result<Self, Error> {
-        stream.checkpoint()?;
+        let file = Self::take_over(&mut stream, file)?;
+        if file.used_bytes()? > 0 {
+            return Err(file.0.cannot_open(refusal(
+                "it holds data, which a new log would overwrite; \
+                 go on after it with Log::resume, or erase it with Log::overwrite",
+            )));
+        }
+        Self::start(stream, file, 0)
+    }
+
+    /// Checkpoints `stream`, and goes on with the log in `file`, from the first block boundary at
+    /// or after `end`.
+    ///
+    /// `end` is where the caller's recovery found the last whole record to end. What lies after it,
+    /// such as a torn write, is erased. With [`file.size()`](WriteFile::size) nothing is.
+    ///
+    /// ```
+    /// # use uring_engine::{FileOptions, write::{Log, WriteStream}};
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("log");
+    /// # std::fs::write(&path, "a commit")?;
+    /// let mut stream = WriteStream::builder().build()?;
+    /// let file = stream.open(&path, FileOptions::new())?;
+    /// let end = file.size();
+    /// let mut log = Log::resume(stream, file, end)?;
+    /// assert!(log.append(b"the next")?.start >= end);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn resume(mut stream: WriteStream, file: WriteFile, end: u64) -> Result<Self, Error> {
+        let file = Self::take_over(&mut stream, file)?;
+        let size = file.0.size();
+        if end > size {
+            let why = format!("a log cannot resume at byte {end} of its {size}");
+            return Err(file.0.cannot_open(refusal(&why)));
+        }
+        if end < size {
+            file.erase(&mut stream, end..file.used_bytes()?)?;
+        }
+        let next = end.div_ceil(stream.block_size as u64);
+        Self::start(stream, file, next)
+    }
+
+    /// Checkpoints `stream`, erases all that `file` holds, and starts a log at its beginning.
+    pub fn overwrite(stream: WriteStream, file: WriteFile) -> Result<Self, Error> {
+        Self::resume(stream, file, 0)
+    }
+
+    /// Locks the file, and makes it and its name durable, which an earlier writer may not have.
+    fn take_over(stream: &mut WriteStream, file: WriteFile) -> Result<LogFile, Error> {
+        file.require_among(&stream.files)?;
+        let file = LogFile::lock(file)?;
+        (file.0.measure()).map_err(|error| file.0.cannot_open(error))?;
+        file.0.mark_changed();
+        // The folder may have been renamed, or be one that this user cannot read.
+        let _ = stream.folders.add(file.0.path());
+        stream.checkpoint().map(|()| file)
+    }
+
+    fn start(mut stream: WriteStream, file: LogFile, next: u64) -> Result<Self, Error> {
         stream.synced = Some(Vec::new());
-        // The path may name another file by now.
-        let same = format!("/proc/self/fd/{}", file.0.file.as_raw_fd());
-        let reopen = |_| match fs::File::options().write(true).open(&same) {
-            Ok(again) => Ok(WriteFile::for_sync(again, file.path())),
-            Err(error) => Err(Error::Open {
-                path: file.path().to_owned(),
-                error,
-            }),
+        let reopen = |_| {
+            let again = file.reopen(fs::File::options().write(true))?;
+            Ok(WriteFile::for_sync(again, file.0.path()))
         };
         Ok(Self {
-            descriptors: (0..SYNCS).map(reopen).collect::<Result<_, _>>()?,
+            descriptors: (0..SYNCS).map(reopen).collect::<Result<_, Error>>()?,
             stream,
             file,
             group: Vec::new(),
             flushes: VecDeque::new(),
-            next: 0,
-            syncing: 0,
-            durable: 0,
+            next,
+            syncing: next,
+            durable: next,
             failed: None,
         })
     }
@@ -120,13 +177,19 @@ impl Log {
         })
     }
 
-    /// Waits until every record is durable, and then starts again at the beginning of the file.
+    /// Waits until every record is durable, erases them all, and starts again at the beginning.
+    ///
+    /// The file keeps its size. After a power cut in between, it is whole or begins with zeros.
     pub fn rewind(&mut self) -> Result<(), Error> {
         self.guarded(|log| {
             // A sync that a later one has overtaken must not be taken for one of the next round.
             while !log.flush()? || !log.flushes.is_empty() || log.descriptors.len() < SYNCS {
                 log.advance(true)?;
             }
+            let used = 0..log.acknowledged();
+            log.file.erase(&mut log.stream, used)?;
+            // The syncs of the erasing vouch for no record.
+            log.stream.synced = Some(Vec::new());
             (log.next, log.syncing, log.durable) = (0, 0, 0);
             Ok(())
         })
@@ -134,11 +197,8 @@ impl Log {
 
     fn guarded<T>(&mut self, act: impl FnOnce(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
         if let Some(why) = &self.failed {
-            return Err(Error::Write {
-                path: self.file.path().to_owned(),
-                block: self.durable,
-                error: io::Error::other(format!("the log has failed before: {why}")),
-            });
+            let error = io::Error::other(format!("the log has failed before: {why}"));
+            return Err(self.file.0.cannot_write(self.durable, error));
         }
         act(self).inspect_err(|error| self.failed = Some(error.to_string()))
     }
@@ -151,10 +211,7 @@ impl Log {
         }
         let bytes = self.group.len() as u64;
         for part in self.group.chunks(self.stream.block_size) {
-            let (head, padding) =
-                (self.stream.buffer(&self.file, self.next)?).split_at_mut(part.len());
-            head.copy_from_slice(part);
-            padding.fill(0);
+            self.stream.buffer(&self.file.0, self.next)?[..part.len()].copy_from_slice(part);
             self.next += 1;
         }
         self.group.clear();
@@ -215,7 +272,7 @@ impl Log {
 impl fmt::Debug for Log {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut log = formatter.debug_struct("Log");
-        log.field("path", &self.file.path());
+        log.field("path", &self.file.0.path());
         log.field("acknowledged", &self.acknowledged());
         log.finish_non_exhaustive()
     }

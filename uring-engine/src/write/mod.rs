@@ -21,8 +21,10 @@ mod buffer;
 mod builder;
 mod dirty;
 mod file;
+mod folders;
 mod job;
 mod log;
+mod log_file;
 mod queue;
 mod stream;
 #[cfg(test)]

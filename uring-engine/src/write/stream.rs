@@ -1,11 +1,11 @@
 //! The write stream: when blocks are written, and what a checkpoint promises.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
     ffi::CString,
-    fmt, fs, io, mem,
+    fmt, io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 use ringtune_model::Complete;
@@ -15,7 +15,8 @@ use super::{
     Builder, WriteFile,
     buffer::{Buffer, Spare},
     dirty::Dirty,
-    file::folder_of,
+    file::Files,
+    folders::{Folders, folder_of},
     job::{Run, Work},
     queue::Queue,
 };
@@ -36,13 +37,14 @@ pub struct WriteStream {
     lists: Vec<Vec<Buffer>>,
     /// How many blocks the runs in flight have.
     writing: usize,
-    /// What the next checkpoint syncs. It includes the file of every dirty block.
-    files: BTreeMap<u64, WriteFile>,
-    folders: BTreeSet<PathBuf>,
+    pub(super) files: Rc<Files>,
+    pub(super) folders: Folders,
     /// The first sync to fail.
     lost: Option<(PathBuf, Errno)>,
     /// Set by a log, which counts bytes as they are acknowledged, and takes its syncs from here.
     pub(super) synced: Option<Vec<(WriteFile, u64)>>,
+    /// Cleared while a log writes zeros of its own.
+    pub(super) verifying: bool,
     handover: Handover,
     bulk: bool,
     method: MethodKind,
@@ -69,10 +71,11 @@ impl WriteStream {
             spare,
             lists: Vec::new(),
             writing: 0,
-            files: BTreeMap::new(),
-            folders: BTreeSet::new(),
+            files: Rc::default(),
+            folders: Folders::default(),
             lost: None,
             synced: None,
+            verifying: true,
             handover: Handover::default(),
             bulk: settings.bulk,
             method,
@@ -105,33 +108,39 @@ impl WriteStream {
         options: FileOptions,
     ) -> Result<WriteFile, Error> {
         let path = path.as_ref();
-        let file = WriteFile::open(path, true, options, self.block_size);
+        self.make_room_for_folder()?;
+        let file = (self.folders.add(path))
+            .and_then(|()| WriteFile::open(&self.files, path, true, options, self.block_size));
         let file = file.map_err(|error| Error::Create {
             path: path.to_owned(),
             error,
         })?;
-        self.folders.insert(folder_of(path).to_owned());
-        self.files.insert(file.0.serial, file.clone());
+        file.mark_changed();
         Ok(file)
     }
 
-    /// Opens a regular file that exists, to change it. Open each file once.
+    /// Opens a regular file that exists, to change it.
+    ///
+    /// If the stream has the file open already, by any name, this gives the same handle, or fails
+    /// if `options` differ.
     pub fn open(
         &mut self,
         path: impl AsRef<Path>,
         options: FileOptions,
     ) -> Result<WriteFile, Error> {
         let path = path.as_ref();
-        WriteFile::open(path, false, options, self.block_size).map_err(|error| Error::Open {
+        let file = WriteFile::open(&self.files, path, false, options, self.block_size);
+        file.map_err(|error| Error::Open {
             path: path.to_owned(),
             error,
         })
     }
 
-    /// Makes a block dirty and returns its buffer, all of which the caller must fill. It holds
-    /// what some earlier block left in it.
+    /// Makes a whole block dirty, and returns its buffer, which holds zeros.
     pub fn buffer(&mut self, file: &WriteFile, number: u64) -> Result<&mut [u8], Error> {
-        Ok(self.claim(file, number, self.block_size)?.bytes_mut())
+        let bytes = self.claim(file, number, self.block_size)?.blank();
+        bytes.fill(0);
+        Ok(bytes)
     }
 
     /// Makes a block dirty with a copy of `bytes`. If they are fewer than a block, the rest of it is
@@ -142,20 +151,56 @@ impl WriteStream {
             let why = format!("a block cannot be {given} bytes; give from 1 to {most}");
             return Err(Error::Invalid(why));
         }
-        let buffer = self.claim(file, number, bytes.len())?.bytes_mut();
+        let buffer = self.claim(file, number, bytes.len())?.blank();
         let (head, rest) = buffer.split_at_mut(bytes.len());
         head.copy_from_slice(bytes);
         rest.fill(0);
         Ok(())
     }
 
-    /// Like [`write`](Self::write), but a whole block is not copied: it stays pinned until it is
-    /// written. So give the engine that read it a larger pool than this stream.
+    /// Makes a read stream's block dirty as block `number` of `file`, counted in the blocks of the
+    /// engine that read it.
+    ///
+    /// Where both have one block size, a whole block is not copied, but stays pinned until it is
+    /// written. A quarter of the engine's pool is always left for reading.
     pub fn forward(&mut self, file: &WriteFile, number: u64, block: Block) -> Result<(), Error> {
-        if block.len() != self.block_size {
-            return self.write(file, number, &block);
+        let (engine, size) = (block.engine(), self.block_size);
+        let offset = number.saturating_mul(engine.block_size() as u64);
+        if engine.block_size() < size {
+            return self.patch(file, offset, &block);
         }
-        self.claim(file, number, self.block_size)?.lent = Some(block);
+        let slots = engine.core().pins.capacity();
+        if engine.block_size() == size && block.len() == size && engine.pinned() * 4 <= slots * 3 {
+            self.claim(file, number, size)?.lent = Some(block);
+            return Ok(());
+        }
+        (offset / size as u64..)
+            .zip(block.chunks(size))
+            .try_for_each(|(number, part)| self.write(file, number, part))
+    }
+
+    /// Changes part of one block, and keeps the rest of it.
+    pub(super) fn patch(
+        &mut self,
+        file: &WriteFile,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        let size = self.block_size as u64;
+        let (number, start) = (offset / size, (offset % size) as usize);
+        let (mut buffer, was_dirty) = self.take(file, number)?;
+        if !was_dirty && let Err(error) = file.read(buffer.blank(), number * size) {
+            self.spare.restore(&mut vec![buffer]);
+            let path = file.path().to_owned();
+            return Err(Error::Read {
+                path,
+                block: number,
+                error,
+            });
+        }
+        let end = start + bytes.len();
+        buffer.bytes_mut()[start..end].copy_from_slice(bytes);
+        self.put(file, number, end, buffer);
         Ok(())
     }
 
@@ -165,16 +210,22 @@ impl WriteStream {
         number: u64,
         length: usize,
     ) -> Result<&mut Buffer, Error> {
-        let (place, block_size) = ((file.0.serial, number), self.block_size as u64);
-        if number >= i64::MAX as u64 / block_size {
-            return Err(Error::Write {
-                path: file.path().to_owned(),
-                block: number,
-                error: Errno::FBIG.into(),
-            });
+        let (buffer, _) = self.take(file, number)?;
+        Ok(self.put(file, number, length, buffer))
+    }
+
+    /// A buffer for a block, and whether it holds that block already.
+    fn take(&mut self, file: &WriteFile, number: u64) -> Result<(Buffer, bool), Error> {
+        file.require_among(&self.files)?;
+        if number >= i64::MAX as u64 / self.block_size as u64 {
+            return Err(file.cannot_write(number, Errno::FBIG.into()));
         }
+        let place = (file.0.serial, number);
         self.begin();
-        while self.bulk && self.dirty.waiting() >= self.queue.meter.policy().combine as usize {
+        while self.bulk
+            && self.dirty.waiting() >= self.queue.meter.policy().combine as usize
+            && !self.dirty.is_waiting(place)
+        {
             if !self.start_run() {
                 self.wait()?;
             } else if self.queue.has_batch() {
@@ -184,17 +235,31 @@ impl WriteStream {
         while self.dirty.is_being_written(place) {
             self.wait()?;
         }
-        let mut buffer = loop {
-            match self.dirty.remove(place).or_else(|| self.spare.take()) {
-                Some(buffer) => break buffer,
+        loop {
+            if let Some(buffer) = self.dirty.remove(place) {
+                return Ok((buffer, true));
+            }
+            match self.spare.take() {
+                Some(buffer) => return Ok((buffer, false)),
                 None => self.write_some()?,
             }
-        };
+        }
+    }
+
+    /// Makes a block dirty, and the file long enough for its first `length` bytes.
+    fn put(
+        &mut self,
+        file: &WriteFile,
+        number: u64,
+        length: usize,
+        mut buffer: Buffer,
+    ) -> &mut Buffer {
+        let block_size = self.block_size as u64;
         let offset = number * block_size;
         file.0.size.set(file.size().max(offset + length as u64));
         buffer.length = (file.size() - offset).min(block_size) as usize;
-        self.files.entry(place.0).or_insert_with(|| file.clone());
-        Ok(self.dirty.insert(place, buffer))
+        file.mark_changed();
+        self.dirty.insert((file.0.serial, number), buffer)
     }
 
     /// Notes that there is work to do, and picks up a changed policy.
@@ -226,17 +291,20 @@ impl WriteStream {
         let whole = |buffer: &Buffer| buffer.length == block_size;
         let first = (self.dirty).begin_run(policy.combine as usize, whole, &mut buffers);
         let (serial, first) = first.expect("a block waits");
-        let file = self.files[&serial].clone();
+        let file = self.files.changed.borrow()[&serial].clone();
         let (blocks, in_flight) = (buffers.len() as u32, self.dirty.runs() as u32);
         self.writing += buffers.len();
         let run = Run {
             hand_over: !file.0.direct && self.handover.decide(policy, blocks, in_flight),
             pooled: policy.complete == Complete::Pool,
+            verifying: self.verifying,
             file,
             first,
             buffers,
         };
         if run.padded_length() > run.length() {
+            // If this fails, so does the trimming, which measures again.
+            let _ = run.file.measure();
             run.file.0.padded.set(true);
         }
         self.queue.meter.record_io(Started {
@@ -334,15 +402,10 @@ impl WriteStream {
             }
             Ok(())
         })?;
-        for file in self.files.values().filter(|file| file.0.padded.get()) {
-            (file.0.file.set_len(file.size())).map_err(|error| Error::Write {
-                path: file.path().to_owned(),
-                block: file.size() / self.block_size as u64,
-                error,
-            })?;
-            file.0.padded.set(false);
-        }
-        Ok(())
+        (self.files.changed.borrow().values()).try_for_each(|file| {
+            let last = file.size() / self.block_size as u64;
+            file.trim().map_err(|error| file.cannot_write(last, error))
+        })
     }
 
     /// Flushes, and then syncs every file and folder that has changed, `depth` at a time.
@@ -357,30 +420,18 @@ impl WriteStream {
             });
         }
         self.flush()?;
-        let (files, folders) = (mem::take(&mut self.files), mem::take(&mut self.folders));
-        let opened = folders.iter().map(|path| match fs::File::open(path) {
-            Ok(folder) => Ok(WriteFile::for_sync(folder, path)),
-            Err(error) => Err(Error::Open {
-                path: path.clone(),
-                error,
-            }),
-        });
+        let files = Vec::from_iter(self.files.changed.borrow().values().cloned());
+        self.sync(files)?;
+        self.files.changed.take();
         // Folders come last, so that a failing disk is reported against the file that it cost.
-        let synced = (self.sync(files.values().cloned().map(Ok))).and_then(|()| self.sync(opened));
-        if synced.is_err() {
-            (self.files, self.folders) = (files, folders);
-        }
-        synced
+        self.sync_folders()
     }
 
-    fn sync(
-        &mut self,
-        mut files: impl Iterator<Item = Result<WriteFile, Error>>,
-    ) -> Result<(), Error> {
+    fn sync(&mut self, files: Vec<WriteFile>) -> Result<(), Error> {
         self.settle(|stream| {
-            files.try_for_each(|file| {
+            files.into_iter().try_for_each(|file| {
                 stream.push(Work::Sync {
-                    file: file?,
+                    file,
                     data_only: false,
                     mark: 0,
                 })
@@ -388,19 +439,39 @@ impl WriteStream {
         })
     }
 
+    fn sync_folders(&mut self) -> Result<(), Error> {
+        self.sync(self.folders.to_sync()?)?;
+        self.folders = Folders::default();
+        Ok(())
+    }
+
+    fn make_room_for_folder(&mut self) -> Result<(), Error> {
+        if self.folders.is_full() {
+            // A folder's sync covers only the unlinks that are over.
+            self.settle(|_| Ok(()))?;
+            self.sync_folders()?;
+            self.begin();
+        }
+        Ok(())
+    }
+
     /// Removes files, `depth` at a time, and stops at the first that cannot be removed. The next
     /// checkpoint makes it durable.
     pub fn unlink(&mut self, paths: impl IntoIterator<Item: AsRef<Path>>) -> Result<(), Error> {
+        let mut folder = PathBuf::new();
         self.settle(|stream| {
             paths.into_iter().try_for_each(|path| {
                 let path = path.as_ref();
-                let name = CString::new(path.as_os_str().as_bytes());
-                let name = name.map_err(|error| Error::Remove {
+                let cannot = |error: io::Error| Error::Remove {
                     path: path.to_owned(),
-                    error: io::Error::from(error),
-                })?;
-                if !stream.folders.contains(folder_of(path)) && folder_of(path).is_dir() {
-                    stream.folders.insert(folder_of(path).to_owned());
+                    error,
+                };
+                let name = CString::new(path.as_os_str().as_bytes());
+                let name = name.map_err(|error| cannot(error.into()))?;
+                if folder_of(path) != folder {
+                    stream.make_room_for_folder()?;
+                    stream.folders.add(path).map_err(cannot)?;
+                    folder = folder_of(path).to_owned();
                 }
                 stream.push(Work::Unlink(name))
             })

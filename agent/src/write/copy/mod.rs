@@ -1,16 +1,16 @@
 //! `ringtune copy`: its options, its steps and its report.
 
+mod attributes;
 mod staging;
 mod survey;
 mod transfer;
 
 use std::fmt;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ringtune_model::frame::Command;
 use ringtune_model::stream::Counters;
 use ringtune_model::{Direction, Key, text, units};
@@ -18,17 +18,19 @@ use serde::Serialize;
 use uring_engine::Control;
 
 use super::cost::Cost;
-use super::read_back::{self, Verify, cannot_read};
+use super::descriptors;
+use super::read_back::{self, Verify};
 use super::session::{self, Stop, throughput};
 use crate::pilot::{self, EngineArgs, Outcome, Pilot, PolicyArgs};
 use crate::read::{allow_more_files, whole};
-use crate::{live, usage};
+use crate::{live, os, usage};
+use attributes::Attributes;
 use staging::Staging;
 use survey::Survey;
 use transfer::Transfer;
 
-/// A job opens, streams and syncs this many files at a time.
-const BATCH_FILES: usize = 64;
+/// The most files that a job opens, streams and syncs at a time.
+const BATCH_FILES: u64 = 64;
 
 #[derive(clap::Args)]
 #[command(mut_arg("block_size", |size| size.default_value("64KiB")))]
@@ -91,6 +93,7 @@ struct Report {
 
 impl Args {
     pub fn run(self) -> Result<()> {
+        os::output::spare([&self.source, &self.destination])?;
         let mut policy = self.policy.plan()?;
         policy.block_size = self.engine.block_size;
         ensure!(
@@ -158,11 +161,16 @@ impl Args {
         stop: &Stop,
     ) -> Result<Copied> {
         let (start, next) = (Instant::now(), AtomicUsize::new(0));
+        let stopped = &|| stop.is_requested();
         staging.make_folders()?;
-        let batches: Vec<_> = survey.files.chunks(BATCH_FILES).collect();
-        let count = (batches.len() as u64).clamp(1, self.jobs);
-        let mut jobs = session::jobs(count, None, stop, |_, halt| {
-            let mut transfer = Transfer::new(self, control)?;
+        let (files, attributes) = (Vec::from_iter(survey.originals()), Attributes::default());
+        // A file and its copy take a descriptor each.
+        let most_jobs = descriptors::jobs_at_once(2).min(self.jobs);
+        let batch_files = descriptors::files_at_once(most_jobs, 2).min(BATCH_FILES);
+        let batches: Vec<_> = files.chunks(batch_files as usize).collect();
+        let count = (batches.len() as u64).clamp(1, most_jobs);
+        let jobs = session::jobs(count, None, stop, |_, halt| {
+            let mut transfer = Transfer::new(self, &attributes, control)?;
             while !halt.is_requested()
                 && let Some(batch) = batches.get(next.fetch_add(1, Relaxed))
             {
@@ -170,18 +178,28 @@ impl Args {
             }
             Ok((
                 transfer.writer.method(),
-                transfer.direct_writes,
+                transfer.all_direct,
                 transfer.writer.notes(),
             ))
+        });
+        // A file that is removed or cut short shows first as a failure to read it.
+        let mut jobs = jobs.or_else(|error| {
+            ensure!(!stopped(), "stopped");
+            survey.require_unchanged(stopped).and(Err(error))
         })?;
-        ensure!(!stop.is_requested(), "stopped");
-        let seconds = start.elapsed().as_secs_f64();
+        ensure!(!stopped(), "stopped");
+        let copying = start.elapsed();
         let direct_writes = jobs.iter().all(|job| job.1);
-        let (method, _, notes) = jobs.swap_remove(0);
+        let (method, _, mut notes) = jobs.swap_remove(0);
         let crc32 = self
             .verify
             .map(|_| compare(survey, &staging.root, stop))
             .transpose()?;
+        let start = Instant::now();
+        let finished = staging.finish(&attributes, stopped);
+        survey.require_unchanged(stopped).and(finished)?;
+        notes.extend(attributes.note());
+        let seconds = (copying + start.elapsed()).as_secs_f64();
         Ok(Copied {
             method: method.name(),
             seconds,
@@ -195,9 +213,10 @@ impl Args {
 /// Reads each file and its copy again, and returns the CRC-32 of all, in order of their paths.
 fn compare(survey: &Survey, root: &Path, stop: &Stop) -> Result<String> {
     let (mut all, stopped) = (crc32fast::Hasher::new(), &|| stop.is_requested());
-    for entry in &survey.files {
+    for (index, entry) in survey.files.iter().enumerate() {
+        let entry = (survey.links.get(&index)).map_or(entry, |&first| &survey.files[first]);
         let (from, to) = (entry.under(&survey.root), entry.under(root));
-        let source = File::open(&from).with_context(|| cannot_read(&from))?;
+        let source = read_back::open(&from)?;
         let expected = read_back::crc32(&source, &from, stopped)?;
         let found = read_back::crc32(&read_back::uncached(&to)?, &to, stopped)?;
         all.combine(&found);

@@ -4,14 +4,18 @@ use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail, ensure};
 use ringtune_model::text;
-use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::fs::{CWD, Mode, OFlags, RenameFlags, fstat, open, renameat_with};
 use rustix::io::Errno;
 use tempfile::TempDir;
 
-use super::survey::{Entry, Survey};
+use super::attributes::{self, Attributes};
+use super::survey::{Entry, Survey, changed, unsteady};
+use crate::os::memory::Unfinished;
+use crate::write::read_back::cannot_read;
 
 /// Until the copy is whole, only its maker may look at it.
 const PRIVATE: u32 = 0o700;
@@ -23,7 +27,10 @@ pub struct Staging<'a> {
     parent: &'a Path,
     /// What becomes the destination: the hidden folder itself, or one file in it.
     pub root: PathBuf,
+    /// Whether the folders have begun to get their owners and modes.
+    given_away: AtomicBool,
     hidden: TempDir,
+    _unfinished: Unfinished,
 }
 
 impl<'a> Staging<'a> {
@@ -61,7 +68,9 @@ impl<'a> Staging<'a> {
             .prefix(".ringtune-partial-")
             .permissions(Permissions::from_mode(PRIVATE));
         let hidden = hidden.tempdir_in(parent).with_context(cannot)?;
+        attributes::make_plain(hidden.path()).with_context(cannot)?;
         Ok(Self {
+            _unfinished: Unfinished::new(hidden.path()),
             survey,
             destination,
             parent,
@@ -69,6 +78,7 @@ impl<'a> Staging<'a> {
                 true => hidden.path().join(leaf),
                 false => hidden.path().to_owned(),
             },
+            given_away: AtomicBool::new(false),
             hidden,
         })
     }
@@ -81,19 +91,41 @@ impl<'a> Staging<'a> {
         })
     }
 
-    /// Gives the folders their modes and the copy its name, durably. Its files must be synced.
-    pub fn publish(mut self) -> Result<()> {
-        // Inner folders come first, since a mode may shut its own maker out.
-        for folder in self.survey.folders.iter().rev() {
-            let path = folder.under(&self.root);
-            let finish = |opened: File| {
-                folder
-                    .give_mode_to(&opened)
-                    .and_then(|()| opened.sync_all())
-            };
-            (File::open(&path).and_then(finish))
-                .with_context(|| format!("cannot sync {}", text::path(&path)))?;
+    /// Makes the hard links, gives the folders their attributes, and syncs them. The files must be
+    /// whole and synced.
+    pub fn finish(&self, attributes: &Attributes, stopped: &dyn Fn() -> bool) -> Result<()> {
+        let Survey {
+            files,
+            folders,
+            links,
+            root,
+        } = self.survey;
+        for (&link, &first) in links {
+            let [link, first] = [link, first].map(|index| files[index].under(&self.root));
+            fs::hard_link(&first, &link).with_context(|| {
+                let [link, first] = [&link, &first].map(|path| text::path(path));
+                format!("cannot keep {link} as a hard link to {first}")
+            })?;
         }
+        self.given_away.store(true, Relaxed);
+        // Inner folders come first: a mode may shut its own maker out, and the last lets others in.
+        for folder in folders.iter().rev() {
+            ensure!(!stopped(), "stopped");
+            let (from, to) = (folder.under(root), folder.under(&self.root));
+            let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+            let source = open(&from, flags, Mode::empty()).with_context(|| cannot_read(&from))?;
+            let is_same = fstat(&source).is_ok_and(|now| folder.is(&now));
+            ensure!(is_same, unsteady(vec![changed(&from)]));
+            let cannot_sync = || format!("cannot sync {}", text::path(&to));
+            let copy = File::open(&to).with_context(cannot_sync)?;
+            attributes.copy(&folder.metadata, &source, &copy, &from)?;
+            copy.sync_all().with_context(cannot_sync)?;
+        }
+        Ok(())
+    }
+
+    /// Gives the copy its name, durably.
+    pub fn publish(mut self) -> Result<()> {
         let name = text::path(self.destination);
         self.rename()
             .with_context(|| format!("cannot name the copy {name}"))?;
@@ -134,11 +166,23 @@ impl<'a> Staging<'a> {
 
 impl Drop for Staging<'_> {
     fn drop(&mut self) {
-        // A folder that has its final mode already may not let its files be removed.
-        if self.hidden.path().exists() {
+        // A folder that has its final mode already may not let its files be removed. Root needs no
+        // permission, and must not follow paths through folders that it has given away.
+        if self.hidden.path().exists() && !rustix::process::geteuid().is_root() {
             for folder in &self.survey.folders {
-                let _ =
-                    fs::set_permissions(folder.under(&self.root), Permissions::from_mode(PRIVATE));
+                let path = folder.under(&self.root);
+                if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+                    let _ = fs::set_permissions(path, Permissions::from_mode(PRIVATE));
+                }
+            }
+        }
+        // This needs no descriptor, however deep the tree. `hidden` removes what it leaves.
+        if self.hidden.path().exists() && !self.given_away.load(Relaxed) {
+            for file in &self.survey.files {
+                let _ = fs::remove_file(file.under(&self.root));
+            }
+            for folder in self.survey.folders.iter().rev() {
+                let _ = fs::remove_dir(folder.under(&self.root));
             }
         }
     }

@@ -7,33 +7,58 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use ringtune_model::text;
 use rustix::fs::{SeekFrom, fstat, seek};
-use rustix::io::Errno;
+use rustix::io::{Errno, pwrite};
 use uring_engine::write::{WriteFile, WriteStream};
 use uring_engine::{Control, Engine, Error, File, FileOptions, StreamOptions};
 
 use super::Args;
-use super::survey::Entry;
+use super::attributes::Attributes;
+use super::survey::{Entry, changed, unsteady};
 use crate::write::read_back::cannot_read;
 use crate::write::session::Stop;
 
 pub struct Transfer<'a> {
     args: &'a Args,
+    attributes: &'a Attributes,
     engine: Engine,
     pub writer: WriteStream,
     /// Whether to write past the page cache, which ends once the destination has refused.
-    pub direct_writes: bool,
+    direct_writes: bool,
+    /// Whether every file so far was written past it.
+    pub all_direct: bool,
 }
 
 /// A file and its copy, both open.
 struct Pair {
     source: File,
     copy: WriteFile,
-    /// The blocks that are not in holes.
+    /// The bytes that are not in holes, in order.
     data: Vec<Range<u64>>,
 }
 
+impl Pair {
+    /// The blocks that hold any data.
+    fn blocks(&self, block_bytes: u64) -> impl Iterator<Item = u64> + Clone {
+        let blocks = move |next: &mut u64, bytes: &Range<u64>| {
+            let first = (bytes.start / block_bytes).max(*next);
+            *next = bytes.end.div_ceil(block_bytes);
+            Some(first..*next)
+        };
+        self.data.iter().scan(0, blocks).flatten()
+    }
+
+    /// The parts of `bytes` that hold data.
+    fn data_in(&self, bytes: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let first = self.data.partition_point(|data| data.end <= bytes.start);
+        let inside = self.data[first..]
+            .iter()
+            .take_while(move |data| data.start < bytes.end);
+        inside.map(move |data| data.start.max(bytes.start)..data.end.min(bytes.end))
+    }
+}
+
 impl<'a> Transfer<'a> {
-    pub fn new(args: &'a Args, control: &Control) -> Result<Self> {
+    pub fn new(args: &'a Args, attributes: &'a Attributes, control: &Control) -> Result<Self> {
         let (block_size, pool_bytes) = (args.engine.block_size as usize, args.pool as usize);
         let engine = Engine::builder()
             .control(control)
@@ -52,26 +77,26 @@ impl<'a> Transfer<'a> {
             writer: writer.bulk(true).build()?,
             engine,
             args,
+            attributes,
             direct_writes: !args.buffered,
+            all_direct: !args.buffered,
         })
     }
 
-    /// Copies a batch of files to their places under `to`, with their modes, and syncs them.
+    /// Copies a batch of files to their places under `to`, with their attributes, and syncs them.
     /// If it is halted, it leaves them unfinished.
-    pub fn run(&mut self, batch: &[Entry], from: &Path, to: &Path, halt: &Stop) -> Result<()> {
-        let open = |entry| self.open(entry, from, to);
+    pub fn run(&mut self, batch: &[&Entry], from: &Path, to: &Path, halt: &Stop) -> Result<()> {
+        let open = |entry: &&Entry| self.open(entry, from, to);
         let pairs = batch.iter().map(open).collect::<Result<Vec<_>>>()?;
         self.stream(&pairs, halt)?;
         if halt.is_requested() {
             return Ok(());
         }
-        // Writing would clear a set-id bit, so the mode comes after it.
+        // Writing would move the times and clear a set-id bit, so the attributes come after it.
         self.writer.flush()?;
         for (entry, Pair { source, copy, .. }) in batch.iter().zip(&pairs) {
             require_unchanged(entry, source)?;
-            entry
-                .give_mode_to(copy)
-                .with_context(|| format!("cannot set the mode of {}", text::path(copy.path())))?;
+            (self.attributes).copy(&entry.metadata, source, copy, source.path())?;
         }
         Ok(self.writer.checkpoint()?)
     }
@@ -86,12 +111,16 @@ impl<'a> Transfer<'a> {
             "{} holds more than its size says; copy it with cp",
             text::path(source.path())
         );
-        let data = data_blocks(&source, self.args.engine.block_size)
-            .with_context(|| cannot_read(source.path()))?;
-        let copy = self.create(&entry.under(to))?;
-        let offset = |block: u64| source.size().min(block * self.args.engine.block_size);
-        for blocks in &data {
-            copy.reserve(offset(blocks.start)..offset(blocks.end))?;
+        let data = data_bytes(&source).with_context(|| cannot_read(source.path()))?;
+        // A block that is partly a hole is written in pieces, which need not suit direct I/O.
+        let is_edge =
+            |at: u64| at.is_multiple_of(self.args.engine.block_size) || at == source.size();
+        let whole_blocks = data
+            .iter()
+            .all(|bytes| is_edge(bytes.start) && is_edge(bytes.end));
+        let copy = self.create(&entry.under(to), self.direct_writes && whole_blocks)?;
+        for bytes in &data {
+            copy.reserve(bytes.clone())?;
         }
         if copy.size() < source.size() {
             copy.reserve(source.size()..source.size())?;
@@ -99,31 +128,23 @@ impl<'a> Transfer<'a> {
         Ok(Pair { source, copy, data })
     }
 
-    fn create(&mut self, path: &Path) -> Result<WriteFile> {
-        match self
-            .writer
-            .create(path, FileOptions::new().direct(self.direct_writes))
-        {
+    fn create(&mut self, path: &Path, direct: bool) -> Result<WriteFile> {
+        self.all_direct &= direct;
+        match self.writer.create(path, FileOptions::new().direct(direct)) {
             Err(Error::Create { error, .. })
-                if error.kind() == io::ErrorKind::InvalidInput
-                    && self.direct_writes
-                    && !self.args.direct =>
+                if error.kind() == io::ErrorKind::InvalidInput && direct && !self.args.direct =>
             {
                 self.direct_writes = false;
-                self.create(path)
+                self.create(path, false)
             }
             created => Ok(created?),
         }
     }
 
     fn stream(&mut self, pairs: &[Pair], halt: &Stop) -> Result<()> {
-        let places = pairs.iter().flat_map(|pair| {
-            pair.data
-                .iter()
-                .cloned()
-                .flatten()
-                .map(move |number| (pair, number))
-        });
+        let block_bytes = self.args.engine.block_size;
+        let places = (pairs.iter())
+            .flat_map(|pair| pair.blocks(block_bytes).map(move |number| (pair, number)));
         let blocks = places
             .clone()
             .map(|(pair, number)| pair.source.block(number));
@@ -131,34 +152,58 @@ impl<'a> Transfer<'a> {
             .engine
             .stream(blocks, StreamOptions::new().bulk(true).full(true));
         for ((pair, number), block) in places.zip(reads).take_while(|_| !halt.is_requested()) {
-            self.writer.forward(&pair.copy, number, block?)?;
+            let (block, start) = (block?, number * block_bytes);
+            let all = start..start + block.len() as u64;
+            if pair.data_in(all.clone()).next().as_ref() == Some(&all) {
+                self.writer.forward(&pair.copy, number, block)?;
+                continue;
+            }
+            for piece in pair.data_in(all) {
+                let bytes = &block[(piece.start - start) as usize..(piece.end - start) as usize];
+                write_all_at(&pair.copy, bytes, piece.start).with_context(|| {
+                    format!(
+                        "cannot write block {number} of {}",
+                        text::path(pair.copy.path())
+                    )
+                })?;
+            }
         }
         Ok(())
     }
+}
+
+fn write_all_at(file: &WriteFile, mut bytes: &[u8], mut offset: u64) -> io::Result<()> {
+    while !bytes.is_empty() {
+        match rustix::io::retry_on_intr(|| pwrite(file, bytes, offset))? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            count => (bytes, offset) = (&bytes[count..], offset + count as u64),
+        }
+    }
+    Ok(())
 }
 
 fn require_unchanged(entry: &Entry, source: &File) -> Result<()> {
     let now = fstat(source).with_context(|| cannot_read(source.path()))?;
     ensure!(
         entry.matches(&now) && source.size() == entry.metadata.len(),
-        "{} changed during the copy; stop what writes to it, and try again",
-        text::path(source.path())
+        unsteady(vec![changed(source.path())])
     );
     Ok(())
 }
 
-/// The runs of blocks that hold any data. A filesystem that knows no holes gives one.
-fn data_blocks(file: &File, block_bytes: u64) -> io::Result<Vec<Range<u64>>> {
+/// The runs of bytes that are not in holes. A filesystem that knows no holes gives one.
+fn data_bytes(file: &File) -> io::Result<Vec<Range<u64>>> {
     let (mut runs, mut next) = (Vec::new(), 0);
-    while next < file.blocks() {
-        let start = match seek(file, SeekFrom::Data(next * block_bytes)) {
+    while next < file.size() {
+        let start = match seek(file, SeekFrom::Data(next)) {
             Err(Errno::NXIO) => break,
-            found => found?,
+            found => found?.max(next),
         };
-        let end = seek(file, SeekFrom::Hole(start))?.div_ceil(block_bytes);
-        let first = next.max(start / block_bytes);
-        next = end.max(first + 1).min(file.blocks());
-        runs.push(first.min(next)..next);
+        next = match seek(file, SeekFrom::Hole(start))? {
+            end if end > start => end.min(file.size()),
+            _ => file.size(),
+        };
+        runs.extend((start < next).then_some(start..next));
     }
     Ok(runs)
 }

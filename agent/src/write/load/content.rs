@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use ringtune_model::text;
 use uring_engine::VerifyError;
 
+use super::job::Done;
 use super::plan::{Plan, Workload};
 use crate::write::read_back::{self, cannot_read};
 
@@ -21,7 +22,8 @@ pub type Ledger = BTreeMap<(usize, u64), u32>;
 
 pub struct Content {
     noise: Vec<u8>,
-    count: u64,
+    /// The count in the latest header.
+    pub count: u64,
     verify: bool,
     pub ledger: Ledger,
 }
@@ -75,25 +77,34 @@ pub fn check(_number: u64, bytes: &[u8]) -> Result<(), VerifyError> {
     }
 }
 
-/// Checks the files against each job's ledger, and returns the CRC-32 of all, in order of name.
-pub fn read_back<'a>(
-    plan: &Plan,
-    ledgers: impl Iterator<Item = &'a Ledger>,
-    stopped: &dyn Fn() -> bool,
-) -> Result<String> {
+/// Checks every block or record of the jobs' files, and returns the CRC-32 of all, in order of name.
+pub fn read_back(plan: &Plan, jobs: &[Done], stopped: &dyn Fn() -> bool) -> Result<String> {
     let length = match plan.workload {
         Workload::Wal => plan.record_bytes,
         _ => plan.block_bytes,
     };
     let (mut all, mut bytes) = (crc32fast::Hasher::new(), vec![0; length as usize]);
-    for (job, ledger) in (0..).zip(ledgers) {
-        for (index, path) in plan.paths(job).enumerate() {
+    // Of a new file or a log, only what the job wrote has a header.
+    let prepared = match plan.workload {
+        Workload::Bulk | Workload::Wal => 0,
+        _ => plan.file_blocks,
+    };
+    for (job, Done { ledger, files, .. }) in (0..).zip(jobs) {
+        for (index, path) in plan.paths(job).take(*files as usize).enumerate() {
             let file = read_back::uncached(&path)?;
             all.combine(&read_back::crc32(&file, &path, stopped)?);
-            for (&(_, offset), &crc) in ledger.range((index, 0)..(index + 1, 0)) {
+            let written = ledger.range((index, 0)..(index + 1, 0));
+            let written = written.map(|(&(_, offset), &crc)| (offset, Some(crc)));
+            let others = (0..prepared).map(|number| number * length);
+            let others = others.filter(|&offset| !ledger.contains_key(&(index, offset)));
+            for (offset, crc) in written.chain(others.map(|offset| (offset, None))) {
                 (file.read_exact_at(&mut bytes, offset)).with_context(|| cannot_read(&path))?;
+                let is_in_place = match crc {
+                    Some(crc) => stamped_crc(&bytes) == crc,
+                    None => bytes[CRC_BYTES..].starts_with(&(offset / length).to_le_bytes()),
+                };
                 ensure!(
-                    stamped_crc(&bytes) == crc && check(0, &bytes).is_ok(),
+                    is_in_place && check(0, &bytes).is_ok(),
                     "{} does not hold what was written at byte {offset}; suspect the disk",
                     text::path(&path)
                 );

@@ -14,8 +14,6 @@ use super::plan::{Plan, Workload};
 use crate::read::Shuffle;
 use crate::write::session::Stop;
 
-/// Set-up syncs and closes its files this many at a time.
-const BATCH_FILES: usize = 256;
 /// How much `vacuum` may read ahead.
 const READ_POOL_BYTES: usize = 32 << 20;
 
@@ -24,6 +22,8 @@ pub struct Done {
     pub running: Range<Instant>,
     /// Passes made in full.
     pub passes: u64,
+    /// How many of its files were made. `bulk` may be halted before it has made all.
+    pub files: u64,
     pub unlinked: u64,
     /// From a commit's append to its acknowledgement.
     pub commit_ns: Histogram,
@@ -46,9 +46,12 @@ pub fn prepare(plan: &Plan, stopped: &dyn Fn() -> bool) -> Result<()> {
             file.reserve(0..plan.file_bytes())?;
             for number in 0..plan.file_blocks {
                 ensure!(!stopped(), "stopped while the files were being made");
-                content.fill(stream.buffer(&file, number)?, number);
+                let buffer = stream.buffer(&file, number)?;
+                if plan.workload != Workload::Wal {
+                    content.fill(buffer, number);
+                }
             }
-            if count % BATCH_FILES == 0 {
+            if count % plan.batch_files == 0 {
                 stream.checkpoint()?;
             }
         }
@@ -67,11 +70,13 @@ pub fn run(plan: &Plan, number: u64, control: &Control, halt: &Stop) -> Result<D
         started: Instant::now(),
         ended: Instant::now(),
         passes: 0,
+        files: plan.files,
         unlinked: 0,
         commit_ns: Histogram::default(),
     };
     match plan.workload {
-        Workload::Checkpoint | Workload::CheckpointRandom => job.checkpoint(stream),
+        Workload::Checkpoint => job.checkpoint(stream),
+        Workload::CheckpointRandom => job.checkpoint_random(stream),
         Workload::Bulk => job.bulk(stream),
         Workload::Vacuum => job.vacuum(stream),
         Workload::Wal => job.wal(stream),
@@ -80,6 +85,7 @@ pub fn run(plan: &Plan, number: u64, control: &Control, halt: &Stop) -> Result<D
     Ok(Done {
         running: job.started..job.ended,
         passes: job.passes,
+        files: job.files,
         unlinked: job.unlinked,
         commit_ns: job.commit_ns,
         ledger: job.content.ledger,
@@ -94,11 +100,12 @@ struct Job<'a> {
     started: Instant,
     ended: Instant,
     passes: u64,
+    files: u64,
     unlinked: u64,
     commit_ns: Histogram,
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
     /// Makes and times the passes. One that is halted still makes what it has dirtied durable.
     fn repeat(&mut self, mut pass: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
         self.started = Instant::now();
@@ -112,9 +119,16 @@ impl Job<'_> {
         }
     }
 
-    fn open(&self, stream: &mut WriteStream) -> Result<Vec<WriteFile>> {
+    fn open(&self, stream: &mut WriteStream, batch: Range<u64>) -> Result<Vec<WriteFile>> {
+        let paths = batch.map(|file| self.plan.path(self.number, file));
         let open = |path| Ok(stream.open(path, self.plan.file_options())?);
-        self.plan.paths(self.number).map(open).collect()
+        paths.map(open).collect()
+    }
+
+    /// The batches of a pass, until the job is halted.
+    fn batches(&self) -> impl Iterator<Item = Range<u64>> + use<'a> {
+        let Self { plan, halt, .. } = *self;
+        plan.batches().take_while(|_| !halt.is_requested())
     }
 
     /// This pass's order of the job's blocks, counted across its files.
@@ -123,34 +137,55 @@ impl Job<'_> {
         Shuffle::new(self.plan.files * self.plan.file_blocks, seed)
     }
 
-    /// Dirties the pass's blocks in `order`, and checkpoints.
+    /// The blocks of a batch, counted across the job's files.
+    fn blocks(&self, batch: &Range<u64>) -> Range<u64> {
+        batch.start * self.plan.file_blocks..batch.end * self.plan.file_blocks
+    }
+
+    /// Dirties blocks of the `files` of a `batch`, and checkpoints. Each comes after its step in
+    /// the pass, so that its bytes do not depend on the size of a batch.
     fn write(
         &mut self,
         stream: &mut WriteStream,
+        batch: &Range<u64>,
         files: &[WriteFile],
-        order: impl Fn(u64) -> u64,
+        steps: impl Iterator<Item = (u64, u64)>,
     ) -> Result<()> {
         let Self { plan, halt, .. } = *self;
-        for block in (0..plan.pass_blocks())
-            .take_while(|_| !halt.is_requested())
-            .map(order)
-        {
-            let (file, number) = (
-                (block / plan.file_blocks) as usize,
-                block % plan.file_blocks,
-            );
-            let buffer = stream.buffer(&files[file], number)?;
+        let before = self.passes * plan.pass_blocks();
+        for (step, block) in steps.take_while(|_| !halt.is_requested()) {
+            let (file, number) = (block / plan.file_blocks, block % plan.file_blocks);
+            let buffer = stream.buffer(&files[(file - batch.start) as usize], number)?;
+            self.content.count = before + step;
             self.content.fill(buffer, number);
-            self.content.expect(file, number * plan.block_bytes, buffer);
+            (self.content).expect(file as usize, number * plan.block_bytes, buffer);
         }
         Ok(stream.checkpoint()?)
     }
 
     fn checkpoint(&mut self, mut stream: WriteStream) -> Result<()> {
-        let files = self.open(&mut stream)?;
-        self.repeat(|job| match (job.plan.workload, job.shuffle()) {
-            (Workload::Checkpoint, _) => job.write(&mut stream, &files, |step| step),
-            (_, shuffle) => job.write(&mut stream, &files, |step| shuffle.at(step)),
+        self.repeat(|job| {
+            job.batches().try_for_each(|batch| {
+                let files = job.open(&mut stream, batch.clone())?;
+                let steps = job.blocks(&batch).map(|block| (block, block));
+                job.write(&mut stream, &batch, &files, steps)
+            })
+        })
+    }
+
+    fn checkpoint_random(&mut self, mut stream: WriteStream) -> Result<()> {
+        let plan = self.plan;
+        self.repeat(|job| {
+            let (shuffle, batch_blocks) = (job.shuffle(), plan.batch_files * plan.file_blocks);
+            let mut steps = vec![Vec::new(); plan.batches().count()];
+            for step in 0..plan.pass_blocks() {
+                let block = shuffle.at(step);
+                steps[(block / batch_blocks) as usize].push((step, block));
+            }
+            job.batches().zip(steps).try_for_each(|(batch, steps)| {
+                let files = job.open(&mut stream, batch.clone())?;
+                job.write(&mut stream, &batch, &files, steps.into_iter())
+            })
         })
     }
 
@@ -161,60 +196,72 @@ impl Job<'_> {
                 stream.unlink(plan.paths(number))?;
                 job.content.ledger.clear();
             }
-            let create = |path| {
-                let file = stream.create(path, plan.file_options())?;
-                file.reserve(0..plan.file_bytes()).map(|()| file)
-            };
-            let files = plan
-                .paths(number)
-                .map(create)
-                .collect::<Result<Vec<_>, _>>()?;
-            job.write(&mut stream, &files, |step| step)
+            job.files = 0;
+            job.batches().try_for_each(|batch| {
+                let create = |file| {
+                    let file = stream.create(plan.path(number, file), plan.file_options())?;
+                    file.reserve(0..plan.file_bytes()).map(|()| file)
+                };
+                let files = batch.clone().map(create).collect::<Result<Vec<_>, _>>()?;
+                job.files = batch.end;
+                let steps = job.blocks(&batch).map(|block| (block, block));
+                job.write(&mut stream, &batch, &files, steps)
+            })
         })
     }
 
     /// The reads follow the default policy, so that the report is of the writes alone.
     fn vacuum(&mut self, mut stream: WriteStream) -> Result<()> {
-        let Self { plan, halt, .. } = *self;
+        let plan = self.plan;
         let engine = Engine::builder()
             .method(stream.method())
             .register_buffers(false);
         let engine = engine.block_size(plan.block_bytes as usize);
         let engine = engine.pool_bytes(READ_POOL_BYTES).build()?;
-        let files = self.open(&mut stream)?;
+        self.repeat(|job| {
+            (job.batches()).try_for_each(|batch| job.vacuum_batch(&engine, &mut stream, batch))
+        })
+    }
+
+    fn vacuum_batch(
+        &mut self,
+        engine: &Engine,
+        stream: &mut WriteStream,
+        batch: Range<u64>,
+    ) -> Result<()> {
+        let Self { plan, halt, .. } = *self;
+        let files = self.open(stream, batch.clone())?;
         let open = |file: &WriteFile| {
             engine.open_with(file.path(), FileOptions::new().direct(plan.direct))
         };
         let tables = files.iter().map(open).collect::<Result<Vec<_>, _>>()?;
-        self.repeat(|job| {
-            tables.iter().for_each(uring_engine::File::invalidate);
-            let blocks = tables.iter().flat_map(uring_engine::File::all_blocks);
-            let scan = engine.stream(blocks, StreamOptions::new().bulk(true).full(true));
-            let shuffle = job.shuffle();
-            for (step, block) in (0..).zip(scan).take_while(|_| !halt.is_requested()) {
-                let (block, file) = (block?, (step / plan.file_blocks) as usize);
-                if shuffle.at(step) < plan.pass_blocks() {
-                    let number = block.id().number;
-                    let buffer = stream.buffer(&files[file], number)?;
-                    buffer.copy_from_slice(&block);
-                    job.content.stamp(buffer, number);
-                    job.content.expect(file, number * plan.block_bytes, buffer);
-                }
+        let blocks = tables.iter().flat_map(uring_engine::File::all_blocks);
+        let scan = engine.stream(blocks, StreamOptions::new().bulk(true).full(true));
+        let (shuffle, steps) = (self.shuffle(), self.blocks(&batch).zip(scan));
+        for (step, block) in steps.take_while(|_| !halt.is_requested()) {
+            let (block, file) = (block?, step / plan.file_blocks);
+            if shuffle.at(step) < plan.pass_blocks() {
+                let number = block.id().number;
+                let buffer = stream.buffer(&files[(file - batch.start) as usize], number)?;
+                buffer.copy_from_slice(&block);
+                self.content.stamp(buffer, number);
+                (self.content).expect(file as usize, number * plan.block_bytes, buffer);
             }
-            Ok(stream.checkpoint()?)
-        })
+        }
+        Ok(stream.checkpoint()?)
     }
 
     /// Each client commits again as soon as its last commit is acknowledged. A pass fills the file.
     fn wal(&mut self, mut stream: WriteStream) -> Result<()> {
         let Self { plan, halt, .. } = *self;
-        let file = self.open(&mut stream)?.remove(0);
+        let file = self.open(&mut stream, 0..1)?.remove(0);
         let mut log = Log::new(stream, file)?;
         let (mut record, mut waiting) = (vec![0; plan.record_bytes as usize], VecDeque::new());
         let has_room = |end: u64| {
             end.next_multiple_of(plan.block_bytes) + plan.record_bytes <= plan.file_bytes()
         };
         self.repeat(|job| {
+            log.rewind()?;
             job.content.ledger.clear();
             let mut end = 0;
             loop {
@@ -226,7 +273,7 @@ impl Job<'_> {
                     waiting.push_back((end, since));
                 }
                 if waiting.is_empty() {
-                    return Ok(log.rewind()?);
+                    return Ok(());
                 }
                 if waiting[0].0 > log.acknowledged() {
                     log.wait()?;

@@ -10,7 +10,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use ringtune_model::stream::Counters;
 use ringtune_model::{Direction, text, units};
 use tempfile::TempDir;
@@ -19,6 +19,7 @@ use uring_engine::Control;
 use super::read_back::Verify;
 use super::session::{self, Stop};
 use crate::live;
+use crate::os::memory::Unfinished;
 use crate::pilot::{EngineArgs, Pilot, PolicyArgs};
 use crate::read::{allow_more_files, whole};
 use plan::{Plan, Workload};
@@ -87,15 +88,16 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let mut policy = self.policy.plan()?;
         policy.block_size = self.engine.block_size;
+        allow_more_files();
         let mut plan = Plan::new(&self)?;
         let mut live = self.output.open()?;
-        allow_more_files();
         // Refuse what the host cannot do before making any file.
         let trial = plan.stream(&Control::default()).build()?;
         let (method, notes) = (trial.method(), trial.notes());
         drop(trial);
 
         let scratch = scratch_folder(&self.dir)?;
+        let unfinished = Unfinished::new(scratch.path());
         plan.folder = scratch.path().to_owned();
         job::prepare(&plan, &|| live.interrupted())?;
 
@@ -107,21 +109,27 @@ impl Args {
                 job::run(&plan, number, control, halt)
             })?;
             let bytes = control.counters(Direction::Write).bytes;
-            Ok((jobs, bytes, stop.is_requested()))
+            let stopped = stop.is_requested() && jobs.iter().any(|job| job.passes < plan.passes);
+            Ok((jobs, bytes, stopped))
         };
         let ((jobs, bytes, stopped), cost) =
             session::run(&mut live, &mut pilot, title, &progress, work)?;
         let mut report = Report::new(&plan, method, &jobs, bytes, cost, pilot.finish()?);
         (report.stopped, report.notes) = (stopped, notes);
         if plan.verify {
-            let ledgers = jobs.iter().map(|job| &job.ledger);
-            report.crc32 = Some(content::read_back(&plan, ledgers, &|| live.interrupted())?);
+            report.crc32 = Some(content::read_back(&plan, &jobs, &|| live.interrupted())?);
         }
         match self.keep {
             true => report.kept = Some(text::path(&scratch.keep())),
             false => (scratch.close()).context("cannot remove the scratch folder")?,
         }
-        live.report(&report, &report.to_string())
+        drop(unfinished);
+        live.report(&report, &report.to_string())?;
+        ensure!(
+            !stopped,
+            "stopped early; the report covers only what was written until then"
+        );
+        Ok(())
     }
 }
 

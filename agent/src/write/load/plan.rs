@@ -1,6 +1,7 @@
 //! The options of `write`, checked, with each workload's defaults filled in.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use uring_engine::{Control, FileOptions, MethodKind};
 
 use super::{Args, content};
 use crate::usage;
+use crate::write::descriptors;
 
 const MOST_FILES: u64 = 1_000_000;
 const LARGEST_RECORD: u64 = 16 << 20;
@@ -19,7 +21,6 @@ const LARGEST_RECORD: u64 = 16 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Workload {
     /// Dirty every block in order, write them, and sync the files
-    #[value(alias = "checkpoint-seq")]
     Checkpoint,
     /// The same with one block in 8, picked and dirtied at random
     CheckpointRandom,
@@ -49,6 +50,8 @@ pub struct Plan {
     /// How many files each job has, and how many blocks each of them.
     pub files: u64,
     pub file_blocks: u64,
+    /// How many files a job has open at once.
+    pub batch_files: u64,
     pub block_bytes: u64,
     pub clients: usize,
     pub record_bytes: u64,
@@ -90,12 +93,15 @@ impl Plan {
                 "--size {given} is less than a block for each of {all_files} files; give at least {needed}"
             ))
         );
+        // `vacuum` opens each file a second time, to read it.
+        let each = 1 + u64::from(args.workload == Vacuum);
         let plan = Self {
             folder: PathBuf::new(),
             workload: args.workload,
             jobs: args.jobs,
             files,
             file_blocks: size / least,
+            batch_files: descriptors::files_at_once(args.jobs, each),
             block_bytes: args.engine.block_size,
             clients: args.clients.unwrap_or(16) as usize,
             record_bytes: args.record_size.unwrap_or(512),
@@ -146,8 +152,18 @@ impl Plan {
         }
     }
 
+    pub fn path(&self, job: u64, file: u64) -> PathBuf {
+        self.folder.join(format!("{job:03}-{file:05}"))
+    }
+
     pub fn paths(&self, job: u64) -> impl Iterator<Item = PathBuf> {
-        (0..self.files).map(move |file| self.folder.join(format!("{job:03}-{file:05}")))
+        (0..self.files).map(move |file| self.path(job, file))
+    }
+
+    /// The files that a job has open together, one batch after another.
+    pub fn batches(&self) -> impl Iterator<Item = Range<u64>> {
+        let firsts = (0..self.files).step_by(self.batch_files as usize);
+        firsts.map(|first| first..self.files.min(first + self.batch_files))
     }
 
     pub fn stream(&self, control: &Control) -> Builder {
@@ -170,7 +186,12 @@ impl Plan {
 
     /// The share that is done once `blocks` are written, by whichever end is nearer.
     pub fn progress(&self, blocks: u64, elapsed: Duration) -> Option<f64> {
-        let all = self.pass_blocks() as f64 * self.jobs as f64 * self.passes as f64;
+        // A log is erased between passes.
+        let rounds = match self.workload {
+            Workload::Wal => self.passes as f64 * 2.0 - 1.0,
+            _ => self.passes as f64,
+        };
+        let all = self.pass_blocks() as f64 * self.jobs as f64 * rounds;
         let by_time = self
             .duration
             .map_or(0.0, |limit| elapsed.div_duration_f64(limit));

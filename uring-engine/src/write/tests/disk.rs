@@ -6,9 +6,13 @@
 
 use std::{
     cell::RefCell,
-    collections::{HashMap, HashSet},
+    collections::HashMap,
+    ffi::OsString,
     fs, io,
-    os::{fd::RawFd, unix::fs::MetadataExt},
+    os::{
+        fd::RawFd,
+        unix::fs::{DirEntryExt, FileExt, MetadataExt},
+    },
     path::Path,
     rc::Rc,
     slice,
@@ -21,6 +25,9 @@ use crate::{
     method::{Bell, Completion, Method, Op, Opened, Request},
     write::{Builder, WriteStream},
 };
+
+/// What reaches the disk whole or not at all.
+pub(super) const SECTOR: usize = 512;
 
 /// What goes wrong. A chance is in 1,000 requests.
 #[derive(Clone, Copy, Default)]
@@ -49,6 +56,8 @@ struct Started {
     request: Request,
     time: u64,
     bytes: Vec<u8>,
+    /// The length of the file that a sync is of.
+    length: usize,
 }
 
 #[derive(Default)]
@@ -63,8 +72,8 @@ pub(super) struct State {
     time: u64,
     images: HashMap<u64, Image>,
     told: HashMap<(RawFd, u64), u64>,
-    /// The inodes whose names are durable.
-    named: HashSet<u64>,
+    /// The durable entries of each folder.
+    entries: HashMap<u64, HashMap<OsString, u64>>,
     queued: Vec<Request>,
     started: Vec<Started>,
     ended: Vec<Completion>,
@@ -109,9 +118,44 @@ impl Disk {
 
     /// What a file holds after a power cut, or `None` if its name is gone.
     pub(super) fn survivor(&self, path: &Path) -> Option<Vec<u8>> {
-        let (state, inode) = (self.0.borrow(), inode(path));
-        let durable = state.images.get(&inode).map(|image| image.durable.clone());
-        (state.named.contains(&inode)).then(|| durable.unwrap_or_default())
+        self.survivor_in(path.parent()?, path.file_name()?.as_ref())
+    }
+
+    /// The same for a path from a folder that is sure to survive.
+    pub(super) fn survivor_in(&self, root: &Path, path: &Path) -> Option<Vec<u8>> {
+        let state = self.0.borrow();
+        let step = |folder, name| state.entries.get(&folder)?.get(name).copied();
+        let image = state.images.get(&path.iter().try_fold(inode(root), step)?);
+        Some(image.map(|image| image.durable.clone()).unwrap_or_default())
+    }
+
+    /// Cuts the power and restores it for so many requests. The file is left with what was durable,
+    /// and with any of the sectors of its other writes.
+    pub(super) fn restart(&self, path: &Path, requests: u64) {
+        let state = &mut *self.0.borrow_mut();
+        let image = state.images.entry(inode(path)).or_default();
+        let cache = fs::read(path).unwrap();
+        for (_, offset, bytes) in std::mem::take(&mut image.cached) {
+            let sectors = offset / SECTOR..(offset + bytes.len()).div_ceil(SECTOR);
+            for start in sectors
+                .filter(|_| state.random.bool())
+                .map(|sector| sector * SECTOR)
+            {
+                image.store(start, &cache[start..cache.len().min(start + SECTOR)]);
+            }
+        }
+        image.losses = 0;
+        fs::write(path, &image.durable).unwrap();
+        state.told.clear();
+        state.faults.cut_after = Some(state.time + requests);
+    }
+}
+
+impl Image {
+    fn store(&mut self, offset: usize, bytes: &[u8]) {
+        let end = offset + bytes.len();
+        self.durable.resize(self.durable.len().max(end), 0);
+        self.durable[offset..end].copy_from_slice(bytes);
     }
 }
 
@@ -121,21 +165,25 @@ impl State {
     }
 
     fn start(&mut self, request: Request) {
+        let mut length = 0;
         match *request.op() {
             Op::Write(at) => self.writes.push((at.offset, request.bytes())),
             Op::Sync { fd, .. } => {
                 self.syncs += 1;
+                length = fs::metadata(path_of(fd)).unwrap().len() as usize;
                 if self.happens(self.faults.sync) {
                     let image = self.images.entry(inode(path_of(fd))).or_default();
                     image.cached.clear();
                     image.losses += 1;
                 }
             }
+            Op::Unlink { .. } => {}
             other => panic!("{other:?} is not simulated"),
         }
         self.started.push(Started {
             bytes: contents(&request),
             time: self.time,
+            length,
             request,
         });
         let writes = self
@@ -152,20 +200,23 @@ impl State {
             request,
             time,
             bytes,
+            length,
         } = started;
         assert!(
             contents(&request) == bytes,
             "a block changed while it was written"
         );
         self.time += 1;
+        let token = request.token();
         let result = match *request.op() {
             _ if self.faults.cut_after.is_some_and(|cut| self.time > cut) => Err(Errno::IO),
             Op::Write(at) => self.write(at.fd, at.offset as usize, bytes),
-            Op::Sync { fd, .. } if !self.faults.no_sync => self.sync(fd, time),
+            Op::Sync { fd, .. } if !self.faults.no_sync => self.sync(fd, time, length),
+            Op::Unlink { .. } => request.run().result,
             _ => Ok(0),
         };
         self.ended.push(Completion {
-            token: request.token(),
+            token,
             result,
             verified: false,
         });
@@ -181,26 +232,31 @@ impl State {
             }
             bytes.truncate(self.random.usize(1..=bytes.len()));
         }
+        // The real file stands for the page cache.
+        let file = fs::File::options().write(true).open(path_of(fd)).unwrap();
+        file.write_all_at(&bytes, offset as u64).unwrap();
         let (image, count) = (self.images.entry(inode(path_of(fd))), bytes.len());
         image.or_default().cached.push((self.time, offset, bytes));
         Ok(count)
     }
 
     /// Covers only the writes that had ended when it started.
-    fn sync(&mut self, fd: RawFd, started: u64) -> Result<usize, Errno> {
+    fn sync(&mut self, fd: RawFd, started: u64, length: usize) -> Result<usize, Errno> {
         let inode = inode(path_of(fd));
         let image = self.images.entry(inode).or_default();
-        for (_, offset, bytes) in image.cached.extract_if(.., |write| write.0 <= started) {
-            let end = offset + bytes.len();
-            image.durable.resize(image.durable.len().max(end), 0);
-            image.durable[offset..end].copy_from_slice(&bytes);
-        }
+        let covered = Vec::from_iter(image.cached.extract_if(.., |write| write.0 <= started));
+        covered
+            .iter()
+            .for_each(|(_, offset, bytes)| image.store(*offset, bytes));
+        image.store(length, &[]);
         if self.told.insert((fd, inode), image.losses).unwrap_or(0) < image.losses {
             return Err(Errno::IO);
         }
-        let entries = fs::read_dir(path_of(fd)).into_iter().flatten();
-        self.named
-            .extend(entries.map(|entry| entry.unwrap().metadata().unwrap().ino()));
+        if let Ok(entries) = fs::read_dir(path_of(fd)) {
+            // The ancestors of a test's folder change under other tests.
+            let named = (entries.flatten()).map(|entry| (entry.file_name(), entry.ino()));
+            self.entries.insert(inode, named.collect());
+        }
         Ok(0)
     }
 

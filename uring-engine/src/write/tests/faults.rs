@@ -98,11 +98,19 @@ fn a_log_groups_commits_and_overlaps_their_flushes() {
     for _ in 0..2 {
         assert_eq!(log.append(&[1; 100]).unwrap(), 0..100);
         assert!((0..999).all(|_| log.append(&[1; 100]).is_ok()));
+        let end = log.append(&[1; 100]).unwrap().end;
+        while log.wait().unwrap() < end {}
+        assert!(std::mem::take(&mut disk.0.borrow_mut().writes).len() < 200);
+        assert!(
+            disk.0
+                .borrow()
+                .most_at_once
+                .iter()
+                .all(|most| (2..=8).contains(most))
+        );
         log.rewind().unwrap();
+        disk.0.borrow_mut().writes.clear();
     }
-    let state = disk.0.borrow();
-    assert!(state.writes.len() < 400, "{}", state.writes.len());
-    assert!(state.most_at_once.iter().all(|most| (2..=8).contains(most)));
 }
 
 #[test]

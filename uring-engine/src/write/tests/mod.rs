@@ -4,6 +4,7 @@ mod disk;
 mod faults;
 mod power_cut;
 mod real;
+mod reuse;
 
 use fastrand::Rng;
 

@@ -1,17 +1,23 @@
 //! Whatever was promised before a power cut is there after it.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+};
 
 use fastrand::Rng;
 
 use super::{
     BLOCK,
-    disk::{Disk, Faults},
+    disk::{Disk, Faults, SECTOR},
     random_policy, settings, verified,
 };
-use crate::{Control, Direction, write::Log};
+use crate::{Control, Direction, Error, write::Log};
 
 const SEEDS: u64 = 1000;
+/// A block that can tear.
+const LOG_BLOCK: usize = 2 * SECTOR;
 
 /// How many promises were made, and how many of them the disk does not bear out.
 #[derive(Default)]
@@ -103,9 +109,120 @@ fn commits(random: &mut Rng, disk: &Disk, folder: &Path) -> Verdict {
     }
 }
 
+/// Files are made, reserved and removed in folders that are renamed and removed under the stream.
+fn moving_folders(random: &mut Rng, disk: &Disk, root: &Path) -> Verdict {
+    let mut stream = disk.stream(settings(&Control::new(random_policy(random)), 8));
+    let mut verdict = Verdict::default();
+    let kept = stream.create(root.join("kept"), verified()).unwrap();
+    for round in 0..10 {
+        let [made, moved] = ["made", "moved"].map(|name| PathBuf::from(format!("{name}-{round}")));
+        fs::create_dir(root.join(&made)).unwrap();
+        let mut create = |name| {
+            stream
+                .create(root.join(&made).join(name), verified())
+                .unwrap()
+        };
+        let (file, doomed) = (create("file"), create("doomed"));
+        let written = stream.write(&file, 0, &[7; BLOCK]);
+        if written
+            .and_then(|()| stream.unlink([doomed.path()]))
+            .is_err()
+        {
+            break;
+        }
+        fs::rename(root.join(&made), root.join(&moved)).unwrap();
+        let removed = random.bool();
+        if removed {
+            fs::remove_dir_all(root.join(&moved)).unwrap();
+        }
+        kept.reserve(0..kept.size() + random.u64(1..1000)).unwrap();
+        if let Err(error) = stream.checkpoint() {
+            let injected = matches!(error, Error::Write { .. } | Error::Sync { .. });
+            assert!(injected, "{error}");
+            break;
+        }
+        let survivor = |name| disk.survivor_in(root, &moved.join(name));
+        let holds = survivor("file") == (!removed).then(|| vec![7; BLOCK])
+            && survivor("doomed").is_none()
+            && disk.survivor(kept.path()) == Some(vec![0; kept.size() as usize]);
+        verdict.promised += 1;
+        verdict.broken += usize::from(!holds);
+    }
+    verdict
+}
+
+/// A record's bytes and length all follow from its number, which is never 0.
+fn record(number: u8) -> Vec<u8> {
+    vec![number; Rng::with_seed(number.into()).usize(1..2 * BLOCK)]
+}
+
+/// Reads a log as its owner would: the numbers of its whole records, and where the last ends.
+fn recover(image: &[u8]) -> (Vec<u8>, usize) {
+    let (mut numbers, mut end) = (Vec::new(), 0);
+    loop {
+        let padded = image.get(end) == Some(&0);
+        let start = if padded {
+            end.next_multiple_of(LOG_BLOCK)
+        } else {
+            end
+        };
+        match image.get(start) {
+            Some(&number) if number > 0 && image[start..].starts_with(&record(number)) => {
+                numbers.push(number);
+                end = start + record(number).len();
+            }
+            _ => return (numbers, end),
+        }
+    }
+}
+
+/// One log is rewound, and is resumed after each of several power cuts. A reader must find every
+/// acknowledged record, and none that was erased.
+fn restarts(random: &mut Rng, disk: &Disk, folder: &Path) -> Verdict {
+    let (path, mut verdict) = (folder.join("log"), Verdict::default());
+    fs::write(&path, "").unwrap();
+    let (mut found, mut end) = (Vec::new(), 0);
+    for life in 0..4 {
+        let settings = settings(&Control::new(random_policy(random)), 16);
+        let mut stream = disk.stream(settings.block_size(LOG_BLOCK));
+        let file = stream.open(&path, verified()).unwrap();
+        let mut records = Vec::from_iter(found.iter().map(|&number| (number, 0)));
+        let (mut acknowledged, mut rewinding) = (0, false);
+        if let Ok(mut log) = Log::resume(stream, file, end as u64) {
+            for number in (1..=40).map(|number| life * 40 + number) {
+                let place = log.append(&record(number));
+                records.push((number, place.as_ref().map_or(u64::MAX, |place| place.end)));
+                let failed = place.is_err() || (random.bool() && log.wait().is_err());
+                acknowledged = log.acknowledged();
+                rewinding = !failed && random.u32(..12) == 0;
+                if failed || (rewinding && log.rewind().is_err()) {
+                    break;
+                }
+                if rewinding {
+                    (records, acknowledged, rewinding) = (Vec::new(), 0, false);
+                }
+            }
+            drop(log);
+            disk.restart(&path, random.u64(10..150));
+        } else {
+            // The reader is no worse off than before.
+            disk.restart(&path, 150);
+            records.extend((1..=life * 40).map(|number| (number, u64::MAX)));
+        }
+        (found, end) = recover(&fs::read(&path).unwrap());
+        let promised = records.iter().filter(|record| record.1 <= acknowledged);
+        let lost = promised.clone().any(|record| !found.contains(&record.0));
+        let erased = |number: &u8| records.iter().all(|record| record.0 != *number);
+        verdict.promised += promised.count();
+        verdict.broken += usize::from(lost && !(rewinding && found.is_empty()));
+        verdict.broken += usize::from(found.iter().any(erased));
+    }
+    verdict
+}
+
 #[test]
 fn no_finished_checkpoint_and_no_acknowledged_commit_is_lost() {
-    for scenario in [checkpoints, commits] {
+    for scenario in [checkpoints, commits, moving_folders, restarts] {
         let (promising, broken) = cut_power(scenario, false);
         assert!(broken.is_empty(), "these seeds lost data: {broken:?}");
         assert!(
@@ -117,8 +234,10 @@ fn no_finished_checkpoint_and_no_acknowledged_commit_is_lost() {
 
 #[test]
 fn without_the_fsync_every_seed_that_promises_something_loses_it() {
-    for scenario in [checkpoints, commits] {
+    for scenario in [checkpoints, commits, moving_folders] {
         let (promising, broken) = cut_power(scenario, true);
         assert!(promising > SEEDS / 2 && broken.len() as u64 == promising);
     }
+    // Here a write may reach the disk by luck.
+    assert!(cut_power(restarts, true).1.len() as u64 > SEEDS / 2);
 }

@@ -1,0 +1,107 @@
+//! What a log does to its file outside its commits: locks it, looks for records, and erases them.
+
+use std::{
+    fs, io, mem,
+    ops::Range,
+    os::{fd::AsRawFd, unix::fs::FileExt},
+};
+
+use rustix::{
+    fs::{Advice, FlockOperation, SeekFrom, fadvise, flock, seek},
+    io::Errno,
+};
+
+use super::{WriteFile, WriteStream, file::refusal};
+use crate::Error;
+
+const SCAN_BYTES: usize = 64 << 10;
+/// What a disk writes whole or not at all.
+const SECTOR_BYTES: usize = 512;
+
+/// A file that no other log can use while this lives, and the process that locked it.
+pub(super) struct LogFile(pub(super) WriteFile, u32);
+
+impl LogFile {
+    pub(super) fn lock(file: WriteFile) -> Result<Self, Error> {
+        match flock(&file, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::WOULDBLOCK) => Err(file.cannot_open(refusal(
+                "another log or program has it locked; close that one first",
+            ))),
+            // Some filesystems have no locks.
+            _ => Ok(Self(file, std::process::id())),
+        }
+    }
+
+    /// A buffered descriptor of its own. The path may name another file by now.
+    pub(super) fn reopen(&self, options: &fs::OpenOptions) -> Result<fs::File, Error> {
+        let same = format!("/proc/self/fd/{}", self.0.0.file.as_raw_fd());
+        (options.open(same)).map_err(|error| self.0.cannot_open(error))
+    }
+
+    /// The offset after the last byte that is not zero, or 0.
+    pub(super) fn used_bytes(&self) -> Result<u64, Error> {
+        let file = self.reopen(fs::File::options().read(true))?;
+        let used = last_used(&file).map_err(|error| self.0.cannot_open(error))?;
+        if self.0.0.direct {
+            // Each direct write would have to evict what the scan has cached.
+            let _ = fadvise(&file, 0, None, Advice::DontNeed);
+        }
+        Ok(used)
+    }
+
+    /// Overwrites `bytes` with zeros, durably. A sector at the first block boundary goes first, so
+    /// that after a power cut a reader finds all of the old records or none.
+    pub(super) fn erase(&self, stream: &mut WriteStream, bytes: Range<u64>) -> Result<(), Error> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let block_size = stream.block_size as u64;
+        let (first, end) = (
+            bytes.start.div_ceil(block_size),
+            bytes.end.div_ceil(block_size),
+        );
+        let verifying = mem::replace(&mut stream.verifying, false);
+        if first < end {
+            stream.patch(&self.0, first * block_size, &[0; SECTOR_BYTES])?;
+            stream.checkpoint()?;
+        }
+        (first..end).try_for_each(|number| stream.buffer(&self.0, number).map(drop))?;
+        if !bytes.start.is_multiple_of(block_size) {
+            let zeros = vec![0; (first * block_size - bytes.start) as usize];
+            stream.patch(&self.0, bytes.start, &zeros)?;
+        }
+        stream.checkpoint()?;
+        stream.verifying = verifying;
+        Ok(())
+    }
+}
+
+impl Drop for LogFile {
+    /// A clone of the file, or a forked child, may keep the descriptor open.
+    fn drop(&mut self) {
+        if self.1 == std::process::id() {
+            let _ = flock(&self.0, FlockOperation::Unlock);
+        }
+    }
+}
+
+fn last_used(file: &fs::File) -> io::Result<u64> {
+    let (mut chunk, zeros) = (vec![0; SCAN_BYTES], vec![0; SCAN_BYTES]);
+    let (mut next, mut last) = (0, None);
+    loop {
+        let start = match seek(file, SeekFrom::Data(next)) {
+            Err(Errno::NXIO) => break,
+            found => found?,
+        };
+        let count = file.read_at(&mut chunk, start)?;
+        if count == 0 {
+            break;
+        }
+        if chunk[..count] != zeros[..count] {
+            let index = chunk[..count].iter().rposition(|&byte| byte != 0);
+            last = index.map(|index| start + index as u64);
+        }
+        next = start + count as u64;
+    }
+    Ok(last.map_or(0, |last| last + 1))
+}
