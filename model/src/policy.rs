@@ -406,6 +406,8 @@ impl fmt::Display for Policy {
 
 #[cfg(test)]
 mod tests {
+    use ringtune_fuzz::{as_text, taken, target};
+
     use super::*;
 
     #[test]
@@ -460,5 +462,30 @@ mod tests {
         assert!(Policy::PG19.eligible(4, 1) && Policy::PG19.eligible(1, 5));
         assert!(!Policy::PG18.eligible(128, 5) && Policy::PG18.eligible(1, 6));
         assert!(!Policy::INLINE.eligible(128, 1024) && Policy::ASYNC.eligible(1, 1));
+    }
+
+    #[test]
+    fn fuzz_policy_keys() {
+        let parse = |text: &str| {
+            let ((key, value), mut policy) = (
+                text.split_once('=').unwrap_or((text, "")),
+                Policy::default(),
+            );
+            let set = taken(key.parse().and_then(|key| policy.set(key, value)));
+            policy.validate().unwrap();
+            set.is_some()
+        };
+        target!(
+            "policy_keys",
+            2000,
+            [
+                "depth=32",
+                "async_share=0.5",
+                "async-blocks=off",
+                "workers=1",
+                "ramp=on-io",
+            ],
+            as_text(parse),
+        );
     }
 }

@@ -1,11 +1,11 @@
 //! Text that comes from outside: names that must stay text, and files that people edit.
 
-use std::fs::{self, File, Metadata, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
-use rustix::fs::{XattrFlags, fremovexattr, fsetxattr, lgetxattr};
+use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr};
 use rustix::io::Errno;
 
 use crate::units;
@@ -94,7 +94,7 @@ pub fn save(path: &Path, contents: &[u8]) -> io::Result<()> {
 }
 
 /// Tells, before long work starts, whether [`save`] will be allowed.
-pub fn can_save(path: &Path) -> io::Result<()> {
+pub(crate) fn can_save(path: &Path) -> io::Result<()> {
     draft(path).map(drop)
 }
 
@@ -105,19 +105,19 @@ fn folder(path: &Path) -> &Path {
 }
 
 fn draft(path: &Path) -> io::Result<tempfile::NamedTempFile> {
-    let old = match fs::symlink_metadata(path) {
-        Ok(old) if old.is_file() => Some(old),
+    let exists = match fs::symlink_metadata(path) {
+        Ok(old) if old.is_file() => true,
         Ok(_) => {
             return Err(io::Error::other(
                 "it is not a regular file; choose another name",
             ));
         }
-        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        Err(error) if error.kind() == ErrorKind::NotFound => false,
         Err(error) => return Err(error),
     };
     let mut builder = tempfile::Builder::new();
     // Whoever opened the draft while it was wider than the old file could read it ever after.
-    let mode = if old.is_some() { 0o600 } else { 0o666 };
+    let mode = if exists { 0o600 } else { 0o666 };
     builder
         .prefix(".ringtune-")
         .permissions(Permissions::from_mode(mode));
@@ -127,22 +127,23 @@ fn draft(path: &Path) -> io::Result<tempfile::NamedTempFile> {
             ErrorKind::NotFound => io::Error::other("its folder does not exist; create that first"),
             kind => io::Error::new(kind, format!("its folder cannot be written to ({kind})")),
         })?;
-    if let Some(old) = old {
-        copy_access(path, &old, draft.as_file())?;
+    if exists {
+        copy_access(&File::open(path)?, draft.as_file())?;
     }
     Ok(draft)
 }
 
-/// Gives `draft` the readers and writers that the file at `path` has, and no others.
-fn copy_access(path: &Path, old: &Metadata, draft: &File) -> io::Result<()> {
-    let mut mode = old.mode() & 0o777;
+/// Gives `draft` the readers and writers that `old` has, and no others.
+pub fn copy_access(old: &File, draft: &File) -> io::Result<()> {
+    let wanted = old.metadata()?;
+    let mut mode = wanted.mode() & 0o777;
     // Only root may give a file away, and for anyone else their own ownership is right.
-    let _ = fchown(draft, Some(old.uid()), None);
-    if fchown(draft, None, Some(old.gid())).is_err() {
+    let _ = fchown(draft, Some(wanted.uid()), None);
+    if fchown(draft, None, Some(wanted.gid())).is_err() {
         mode &= !0o070;
     }
     let mut acl = vec![0; LARGEST_ACL_BYTES];
-    let copied = match lgetxattr(path, ACL, &mut acl) {
+    let copied = match fgetxattr(old, ACL, &mut acl) {
         Ok(length) => fsetxattr(draft, ACL, &acl[..length], XattrFlags::empty()),
         // The draft may have inherited one from its folder.
         Err(Errno::NODATA) => fremovexattr(draft, ACL),
@@ -248,7 +249,7 @@ mod tests {
         let acl_once_saved = |path: &Path| {
             save(path, b"new").unwrap();
             let mut acl = [0; 100];
-            lgetxattr(path, ACL, &mut acl).map(|length| acl[..length].to_vec())
+            rustix::fs::getxattr(path, ACL, &mut acl).map(|length| acl[..length].to_vec())
         };
         assert_eq!(acl_once_saved(&with), Ok(readable_by(1)));
         assert_eq!(acl_once_saved(&without), Err(Errno::NODATA));

@@ -110,6 +110,8 @@ pub fn count(number: f64) -> String {
 
 #[cfg(test)]
 mod tests {
+    use ringtune_fuzz::{as_text, taken, target};
+
     use super::*;
 
     #[test]
@@ -173,5 +175,35 @@ mod tests {
         assert_eq!(rate(1.5 * f64::from(1 << 30)), "1.50 GiB/s");
         assert_eq!(time(14_230.0), "14.2 us");
         assert_eq!(count(870.4), "870");
+    }
+
+    #[test]
+    fn fuzz_sizes() {
+        let parse = |text: &str| {
+            taken(parse_size(text))
+                .inspect(|size| assert!((1..=MAX_SIZE).contains(size)))
+                .is_some()
+        };
+        target!(
+            "sizes",
+            2000,
+            ["8192", "8KiB", " 1.5 g ", "1024TiB"],
+            as_text(parse),
+        );
+    }
+
+    #[test]
+    fn fuzz_durations() {
+        let parse = |text: &str| {
+            taken(parse_duration(text))
+                .inspect(|time| assert!(!time.is_zero() && *time <= MAX_DURATION))
+                .is_some()
+        };
+        target!(
+            "durations",
+            2000,
+            ["500ms", "5s", "2.5 min", "3650d", "7µs"],
+            as_text(parse),
+        );
     }
 }

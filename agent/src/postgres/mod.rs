@@ -15,9 +15,6 @@ mod statements;
 
 use std::process::ExitCode;
 
-#[cfg(test)]
-pub use statements::split as split_statements;
-
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Measure a server's own queries and recommend settings

@@ -125,6 +125,8 @@ fn escaped_string_length(bytes: &[u8]) -> Option<usize> {
 
 #[cfg(test)]
 mod tests {
+    use ringtune_fuzz::{as_text, taken, target};
+
     use super::*;
 
     fn texts(sql: &str) -> Vec<String> {
@@ -189,16 +191,23 @@ mod tests {
     }
 
     #[test]
-    fn no_text_makes_it_panic() {
-        let alphabet: Vec<char> = "'\"$eE\\;-/*\n é1".chars().collect();
-        let mut random = fastrand::Rng::with_seed(6);
-        for _ in 0..20_000 {
-            let sql: String = (0..12)
-                .map(|_| alphabet[random.usize(..alphabet.len())])
-                .collect();
-            for statement in split(&sql).unwrap_or_default() {
-                assert!(sql.contains(&statement.text) && !statement.label().contains('\''));
-            }
-        }
+    fn fuzz_sql_statements() {
+        let parse = |text: &str| {
+            taken(split(text))
+                .inspect(|all| {
+                    for statement in all {
+                        assert!(
+                            text.contains(&statement.text) && !statement.label().contains('\'')
+                        );
+                    }
+                })
+                .is_some()
+        };
+        target!(
+            "sql_statements",
+            2000,
+            ["SELECT 1; -- a\nSELECT ';', E'\\';', $x$;$x$, \"a;\" /* /* ; */ */;"],
+            as_text(parse),
+        );
     }
 }

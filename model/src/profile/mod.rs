@@ -152,6 +152,8 @@ fn not_saved(path: &Path, cause: impl std::fmt::Display) -> ProfileError {
 
 #[cfg(test)]
 mod tests {
+    use ringtune_fuzz::{as_file, taken, target};
+
     use super::*;
 
     const VERSION_1: &str = include_str!("../../tests/profile-v1.toml");
@@ -248,22 +250,17 @@ mod tests {
     }
 
     #[test]
-    fn no_damage_makes_the_parser_panic_or_pass_a_bad_policy() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for _ in 0..2000 {
-            let mut bytes = VERSION_1.as_bytes().to_vec();
-            for _ in 0..random.usize(1..4) {
-                let at = random.usize(..bytes.len());
-                bytes[at] = *random.choice(b"09-.=[]\"\n#{e\xc3").unwrap();
-            }
-            if let Ok(profile) = parse::profile(&String::from_utf8_lossy(&bytes)) {
-                assert!(
+    fn fuzz_profiles() {
+        let parse = |path: &Path| {
+            taken(Profile::load(path))
+                .inspect(|profile| {
                     profile
                         .entries
                         .iter()
-                        .all(|entry| entry.policy.validate().is_ok())
-                );
-            }
-        }
+                        .for_each(|entry| entry.policy.validate().unwrap())
+                })
+                .is_some()
+        };
+        target!("profiles", 500, [VERSION_1], as_file(parse),);
     }
 }

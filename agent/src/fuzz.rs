@@ -1,14 +1,14 @@
-//! The parsers, each with valid input and with what must hold of whatever it takes or says.
+//! Fuzz targets: parsers, each with valid input and with what must hold of whatever it takes or says.
 
-use std::fmt::Display;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use ringtune_fuzz::{as_file, as_text, taken, target};
 use ringtune_model::frame::{Command, Frame, Subject};
 use ringtune_model::kernel::{Device, Ring, Snapshot};
-use ringtune_model::{Change, Direction, Key, Observation, Policy, Profile, TunerStatus, units};
+use ringtune_model::{Change, Direction, Key, Observation, Policy, TunerStatus};
 use ringtune_tui::Clock;
 use tempfile::NamedTempFile;
 use uring_engine::tune::{Config, Memory, Tuner};
@@ -16,34 +16,8 @@ use uring_engine::wire::{
     Channel, Envelope, LARGEST_REQUEST_BYTES, Order, Reply, Request, Slice, VERSION,
 };
 
-use super::fuzz;
 use crate::live::{Lines, Recorder, Recording};
-use crate::{observe, postgres, read, service};
-
-/// Whether the input was taken. A refusal must be short, and safe to print.
-fn taken<T>(outcome: Result<T, impl Display>) -> Option<T> {
-    outcome
-        .inspect_err(|error| {
-            let said = format!("{error:#}");
-            assert!(
-                (1..1000).contains(&said.len()) && !said.contains(char::is_control),
-                "{said:?}"
-            );
-        })
-        .ok()
-}
-
-fn as_text(parse: impl Fn(&str) -> bool) -> impl Fn(&[u8]) -> bool {
-    move |input| parse(&String::from_utf8_lossy(input))
-}
-
-fn as_file(parse: impl Fn(&Path) -> bool) -> impl Fn(&[u8]) -> bool {
-    move |input| {
-        let mut file = NamedTempFile::new().unwrap();
-        file.write_all(input).unwrap();
-        parse(file.path())
-    }
-}
+use crate::{observe, read, service};
 
 /// A channel that has been sent `input`, and then closed.
 fn channel_of(input: &[u8]) -> Channel {
@@ -57,36 +31,6 @@ fn line(message: &impl serde::Serialize) -> String {
 }
 
 #[test]
-fn sizes() {
-    let parse = |text: &str| {
-        taken(units::parse_size(text))
-            .inspect(|size| assert!((1..=units::MAX_SIZE).contains(size)))
-            .is_some()
-    };
-    fuzz(
-        "sizes",
-        2000,
-        &["8192", "8KiB", " 1.5 g ", "1024TiB"],
-        as_text(parse),
-    );
-}
-
-#[test]
-fn durations() {
-    let parse = |text: &str| {
-        taken(units::parse_duration(text))
-            .inspect(|time| assert!(!time.is_zero() && *time <= units::MAX_DURATION))
-            .is_some()
-    };
-    fuzz(
-        "durations",
-        2000,
-        &["500ms", "5s", "2.5 min", "3650d", "7µs"],
-        as_text(parse),
-    );
-}
-
-#[test]
 fn times_of_day() {
     let clock = Clock::local();
     let parse = move |text: &str| {
@@ -94,35 +38,10 @@ fn times_of_day() {
             .map(|time| clock.date_and_time(time))
             .is_some()
     };
-    fuzz(
+    target!(
         "times_of_day",
         2000,
-        &["03:12", "03:12:45", "2026-03-01 03:12:45"],
-        as_text(parse),
-    );
-}
-
-#[test]
-fn policy_keys() {
-    let parse = |text: &str| {
-        let ((key, value), mut policy) = (
-            text.split_once('=').unwrap_or((text, "")),
-            Policy::default(),
-        );
-        let set = taken(key.parse().and_then(|key| policy.set(key, value)));
-        policy.validate().unwrap();
-        set.is_some()
-    };
-    fuzz(
-        "policy_keys",
-        2000,
-        &[
-            "depth=32",
-            "async_share=0.5",
-            "async-blocks=off",
-            "workers=1",
-            "ramp=on-io",
-        ],
+        ["03:12", "03:12:45", "2026-03-01 03:12:45"],
         as_text(parse),
     );
 }
@@ -134,10 +53,10 @@ fn block_lists() {
             .inspect(|list| assert!((0..list.count()).all(|step| list.at(step) < 2000)))
             .is_some()
     };
-    fuzz(
+    target!(
         "block_lists",
         1000,
-        &[
+        [
             &b"0\n17\n1999\n"[..],
             b"# hot\r\n\"5\",\r\n\r\n 6 \r\n",
             b"\xff\xfe1\x002\x00\n\x00",
@@ -153,7 +72,7 @@ fn phases() {
         "path=a,workload=random,read-size=32KiB,direct,evict=off",
         "yield=4,passes=2,duration=2s,work=4,rate=100MiB,limit=9",
     ];
-    fuzz("phases", 2000, &seeds, as_text(parse));
+    target!("phases", 2000, seeds, as_text(parse));
 }
 
 #[test]
@@ -164,42 +83,7 @@ fn sweep_tables() {
             .is_some()
     };
     let seed = "nblocks\tiod\tasync\tbw_gib_s\tlat_usec\n1\t1\t0\t4.2\t1.5\n1\t1\t1\t1.7\t3.9\n";
-    fuzz("sweep_tables", 1000, &[seed], as_text(parse));
-}
-
-#[test]
-fn profiles() {
-    let parse = |path: &Path| {
-        taken(Profile::load(path))
-            .inspect(|profile| {
-                profile
-                    .entries
-                    .iter()
-                    .for_each(|entry| entry.policy.validate().unwrap())
-            })
-            .is_some()
-    };
-    fuzz(
-        "profiles",
-        500,
-        &[include_str!("../../../model/tests/profile-v1.toml")],
-        as_file(parse),
-    );
-}
-
-#[test]
-fn sql_statements() {
-    let parse = |text: &str| {
-        taken(postgres::split_statements(text))
-            .inspect(|all| all.iter().for_each(|one| drop(one.label())))
-            .is_some()
-    };
-    fuzz(
-        "sql_statements",
-        2000,
-        &["SELECT 1; -- a\nSELECT ';', E'\\';', $x$;$x$, \"a;\" /* /* ; */ */;"],
-        as_text(parse),
-    );
+    target!("sweep_tables", 1000, [seed], as_text(parse));
 }
 
 #[test]
@@ -211,20 +95,20 @@ fn agent_settings() {
     };
     let terse =
         "metrics='[::1]:80'\nsocket='/a/b.sock'\nstate='/c'\nrecord_limit=65536\ninterval='1s'";
-    fuzz(
+    target!(
         "agent_settings",
         1000,
-        &[include_str!("../../../packaging/agent.toml"), terse],
+        [include_str!("../../packaging/agent.toml"), terse],
         as_text(parse),
     );
 }
 
 #[test]
 fn agent_mode() {
-    fuzz(
+    target!(
         "agent_mode",
         1000,
-        &["version = 1\nmode = \"off\"\n"],
+        ["version = 1\nmode = \"off\"\n"],
         as_text(|text| taken(service::parse_mode(text)).is_some()),
     );
 }
@@ -236,10 +120,10 @@ fn http_requests() {
             .unwrap()
             .starts_with("HTTP/1.1 200")
     };
-    fuzz(
+    target!(
         "http_requests",
         2000,
-        &[
+        [
             "GET /metrics?a=1 HTTP/1.1\r\nHost: a\r\n\r\n",
             "HEAD /metrics HTTP/1.0\n\n",
         ],
@@ -268,7 +152,7 @@ fn control_requests() {
             request,
         })
     });
-    fuzz("control_requests", 2000, &seeds, |input| {
+    target!("control_requests", 2000, seeds, |input: &[u8]| {
         taken(channel_of(input).receive_request()).is_some()
     });
 }
@@ -290,10 +174,10 @@ fn control_orders() {
         }
         order.is_some() && control.policy(Direction::Read).depth > 0
     };
-    fuzz(
+    target!(
         "control_orders",
         1000,
-        &orders.map(|order| line(&Reply::Ok(order))),
+        orders.map(|order| line(&Reply::Ok(order))),
         parse,
     );
 }
@@ -345,10 +229,10 @@ fn control_slices() {
         serde_json::from_str::<TunerStatus>(&line(&tuner.status())).unwrap();
         slices.len() >= 2
     };
-    fuzz(
+    target!(
         "control_slices",
         500,
-        &[
+        [
             slice(200, 0) + &slice(300, 0),
             slice(20, 20 << 17) + &slice(90, 90 << 17) + &slice(0, 0),
         ],
@@ -412,10 +296,10 @@ fn recordings() {
         drop(Recorder::open(path, 1 << 20));
         played.is_some()
     };
-    fuzz(
+    target!(
         "recordings",
         500,
-        &[std::fs::read(file.path()).unwrap()],
+        [std::fs::read(file.path()).unwrap()],
         as_file(parse),
     );
 }
@@ -433,5 +317,5 @@ fn frames() {
             })
             .is_ok()
     };
-    fuzz("frames", 500, &[line(&busy_frame())], parse);
+    target!("frames", 500, [line(&busy_frame())], parse);
 }
