@@ -37,6 +37,9 @@ fn a_rising_demand_is_not_taken_for_a_faster_policy() {
         "{}",
         report["tuner"]
     );
+    // Trials would seldom end in a change even if they ran, so it is they that must not start.
+    let handed_over = &report["kernel"]["uring"]["forced_async"];
+    assert_eq!([&report["tuner"]["trials"], handed_over], [0, 0]);
 }
 
 #[test]
