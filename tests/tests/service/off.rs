@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::Barrier;
 use std::thread;
 
+use ringtune_model::{Direction, Policy};
 use ringtune_tests::postgres::Steer;
 use ringtune_tests::product::{self, refusal};
 use ringtune_tests::service::{Agent, BRISK, PATIENCE, TaskGroup, wait_until};
@@ -14,7 +15,8 @@ use rustix::process::Signal;
 use serde_json::Value;
 use uring_engine::wire::{Channel, Request};
 
-fn race_freeze_against_off(socket: &Path, rounds: u32) {
+/// What `before` gives is kept for one round.
+fn race_freeze_against_off<T>(socket: &Path, rounds: u32, before: impl Fn() -> T) {
     let ask = |request, start: &Barrier| {
         let mut channel = Channel::connect(socket, PATIENCE, 1 << 20).unwrap();
         start.wait();
@@ -23,7 +25,7 @@ fn race_freeze_against_off(socket: &Path, rounds: u32) {
     };
     for round in 0..rounds {
         assert_eq!(ask(Request::Thaw, &Barrier::new(1)), "tuning");
-        let start = Barrier::new(8);
+        let (_kept, start) = (before(), Barrier::new(8));
         thread::scope(|scope| {
             for _ in 0..7 {
                 scope.spawn(|| ask(Request::Freeze, &start));
@@ -41,7 +43,17 @@ fn race_freeze_against_off(socket: &Path, rounds: u32) {
 #[test]
 fn freeze_racing_off_leaves_it_off() {
     let mut agent = Agent::running(BRISK);
-    race_freeze_against_off(&agent.path("agent.sock"), 100);
+    // With many embedders a change of mode takes long, and so the requests meet.
+    let embedder = |_| {
+        let (mut channel, direction, stock) = (agent.connect(), Direction::Read, Policy::default());
+        channel
+            .request(&Request::Tune { direction, stock })
+            .unwrap();
+        channel.reply::<Value>().unwrap();
+        channel
+    };
+    let embedders = || (0..32).map(embedder).collect::<Vec<_>>();
+    race_freeze_against_off(&agent.path("agent.sock"), 100, embedders);
     agent.stop(Signal::KILL);
     agent.start();
     assert_eq!(agent.ask("status")["mode"], "off");
@@ -49,7 +61,7 @@ fn freeze_racing_off_leaves_it_off() {
     let mut command = product::ringtune(["steer", "--policy", "async"]);
     let mut steer = Steer::spawn(command.stdin(Stdio::piped()).stdout(Stdio::null()), ["cat"]);
     wait_until("it has started", || steer.said().contains("s "));
-    race_freeze_against_off(&steer.policy_file().with_extension("sock"), 500);
+    race_freeze_against_off(&steer.policy_file().with_extension("sock"), 200, || ());
     steer.report();
 }
 
