@@ -3,7 +3,7 @@
 use std::{
     fmt,
     sync::{
-        Arc, Mutex,
+        Arc,
         atomic::{AtomicU64, Ordering},
     },
 };
@@ -14,7 +14,7 @@ use ringtune_model::{
 };
 
 use crate::{
-    lock,
+    fork::Lock,
     meter::{Meter, Tally},
 };
 
@@ -31,8 +31,8 @@ pub struct Control {
 pub(crate) struct Lane {
     /// Moves on whenever `policy` changes, and only under its lock.
     pub(crate) version: AtomicU64,
-    pub(crate) policy: Mutex<Policy>,
-    pub(crate) roll: Mutex<Roll>,
+    pub(crate) policy: Lock<Policy>,
+    pub(crate) roll: Lock<Roll>,
 }
 
 #[derive(Default)]
@@ -48,8 +48,8 @@ impl Control {
         let lane = || {
             Arc::new(Lane {
                 version: AtomicU64::new(0),
-                policy: Mutex::new(within_limits(policy)),
-                roll: Mutex::default(),
+                policy: Lock::new(within_limits(policy)),
+                roll: Lock::default(),
             })
         };
         Self {
@@ -67,7 +67,7 @@ impl Control {
 
     /// The policy as it stands.
     pub fn policy(&self, direction: Direction) -> Policy {
-        *lock(&self.lane(direction).policy)
+        *self.lane(direction).policy.lock()
     }
 
     /// Changes the policy. Running streams follow it from their next block.
@@ -75,7 +75,7 @@ impl Control {
     /// A value outside its key's limits is moved to the nearest one.
     pub fn set_policy(&self, direction: Direction, policy: Policy) {
         let (lane, policy) = (self.lane(direction), within_limits(policy));
-        let mut current = lock(&lane.policy);
+        let mut current = lane.policy.lock();
         if *current != policy {
             *current = policy;
             lane.version.fetch_add(1, Ordering::Relaxed);
@@ -84,7 +84,7 @@ impl Control {
 
     /// The totals of all engines, past and present, up to the latest block.
     pub fn counters(&self, direction: Direction) -> Counters {
-        let roll = lock(&self.lane(direction).roll);
+        let roll = self.lane(direction).roll.lock();
         let mut counters = roll.ended.counters;
         for tally in &roll.live {
             counters.merge(&tally.counters());
@@ -95,7 +95,7 @@ impl Control {
 
     /// [`Self::counters`] with histograms, for about a microsecond more for each engine.
     pub fn stats(&self, direction: Direction) -> Stats {
-        let roll = lock(&self.lane(direction).roll);
+        let roll = self.lane(direction).roll.lock();
         let mut stats = roll.ended.clone();
         for tally in &roll.live {
             tally.add_to(&mut stats);
@@ -105,8 +105,8 @@ impl Control {
     }
 
     /// The kernel's id for the thread of each live engine.
-    pub fn threads(&self, direction: Direction) -> Vec<u32> {
-        let roll = lock(&self.lane(direction).roll);
+    pub(crate) fn threads(&self, direction: Direction) -> Vec<u32> {
+        let roll = self.lane(direction).roll.lock();
         roll.live.iter().map(|tally| tally.thread).collect()
     }
 

@@ -95,6 +95,14 @@ pub enum Error {
         /// The block's number.
         block: u64,
     },
+    /// Something was used in a child of the process that made it.
+    #[error(
+        "cannot use an engine, write stream or tuner from before a fork; make a new one in the child"
+    )]
+    Forked,
+    /// A call to the caller's [`Pool`](crate::Pool) has panicked.
+    #[error("cannot read, since the engine's pool has panicked; build a new engine")]
+    PoolPanicked,
     /// Every slot of the pool is pinned.
     #[error(
         "cannot read block {block} of {}: all {slots} blocks of the pool are pinned; \

@@ -1,13 +1,13 @@
 //! Files and block devices that are open for streaming.
 
 use std::{
-    fmt, fs,
-    io::{self, Seek},
+    cell::OnceCell,
+    fmt, fs, io,
     os::{
         fd::{AsFd, BorrowedFd},
         unix::fs::FileTypeExt,
     },
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
     rc::Rc,
     sync::Arc,
 };
@@ -25,12 +25,8 @@ const USUAL_ALIGNMENT: usize = 4096;
 /// Why a verifier refused a block.
 pub type VerifyError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Checks each block once, between its arrival from the kernel and its entry into the pool.
-///
-/// It runs in the workers of the `worker` method, in the completion pool under `complete=pool`,
-/// and otherwise in the consumer's thread. After a failure in another thread, the blocks of that
-/// read are checked again.
-pub trait Verify: Send + Sync + 'static {
+/// What [`FileOptions::verify`] is given.
+pub(crate) trait Verify: Send + Sync + 'static {
     /// Checks block `number` of the file.
     fn verify(&self, number: u64, bytes: &[u8]) -> Result<(), VerifyError>;
 }
@@ -64,7 +60,11 @@ impl FileOptions {
         self
     }
 
-    /// Checks every block that is read; see [`Verify`].
+    /// Checks each block once, by its number and bytes, before it enters the pool.
+    ///
+    /// It runs in the workers of the `worker` method, in the completion pool under `complete=pool`,
+    /// and otherwise in the consumer's thread. After a failure in another thread, the blocks of that
+    /// read are checked again. A panic counts as a refusal of the block.
     pub fn verify(
         mut self,
         verifier: impl Fn(u64, &[u8]) -> Result<(), VerifyError> + Send + Sync + 'static,
@@ -97,37 +97,25 @@ impl FileId {
 }
 
 /// What does not change while a file is open.
-pub(crate) struct Descriptor {
-    pub(crate) file: fs::File,
+pub(crate) struct FileInfo {
     pub(crate) path: PathBuf,
+    /// The path that still leads to it after a change of the working folder.
+    pub(crate) absolute: PathBuf,
     /// What offsets and lengths must be multiples of. It is above 1 only for direct I/O.
     pub(crate) alignment: usize,
     pub(crate) direct: bool,
     pub(crate) verifier: Option<Arc<dyn Verify>>,
 }
 
-impl Descriptor {
-    pub(crate) fn open(path: &Path, options: FileOptions, block_size: usize) -> io::Result<Self> {
-        let refuse = |why: String| io::Error::new(io::ErrorKind::InvalidInput, why);
-        let no_direct = || refuse("its filesystem has no direct I/O; read it buffered".into());
-        // Opening a device can act on it, so look first. The path may change in between, so do not
-        // block on a FIFO, and look again.
-        require_storage(fs::metadata(path)?.file_type())?;
-        let mode = match options.direct {
-            true => OFlags::DIRECT,
-            false => OFlags::empty(),
-        };
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK | mode;
-        let file = match rustix::fs::open(path, flags, Mode::empty()) {
-            Err(Errno::INVAL) if options.direct => return Err(no_direct()),
-            opened => fs::File::from(opened?),
-        };
-        require_storage(file.metadata()?.file_type())?;
-        // Sparing the access time makes each read cheaper, but is for the file's owner only.
-        rustix::fs::fcntl_setfl(&file, mode | OFlags::NOATIME)
-            .or_else(|_| rustix::fs::fcntl_setfl(&file, mode))?;
+impl FileInfo {
+    pub(crate) fn open(
+        path: &Path,
+        options: &FileOptions,
+        block_size: usize,
+    ) -> io::Result<(fs::File, Self)> {
+        let file = open_storage(path, options.direct)?;
         let alignment = match options.direct {
-            true => direct_alignment(file.as_fd()).ok_or_else(no_direct)?,
+            true => direct_alignment(&file).ok_or_else(no_direct)?,
             false => 1,
         };
         if !block_size.is_multiple_of(alignment) {
@@ -135,19 +123,48 @@ impl Descriptor {
                 "direct I/O on it needs a block size of at least {alignment} bytes"
             )));
         }
-        Ok(Self {
-            file,
+        let info = Self {
             path: path.to_owned(),
+            absolute: path::absolute(path).unwrap_or_else(|_| path.to_owned()),
             alignment,
             direct: options.direct,
-            verifier: options.verifier,
-        })
+            verifier: options.verifier.clone(),
+        };
+        Ok((file, info))
     }
 
-    /// The size now. Seeking finds it for block devices too.
-    pub(crate) fn measure(&self) -> io::Result<u64> {
-        (&self.file).seek(io::SeekFrom::End(0))
+    /// Opens whatever is at the path now.
+    pub(crate) fn open_again(&self) -> io::Result<fs::File> {
+        open_storage(&self.absolute, self.direct)
     }
+}
+
+fn refuse(why: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, why)
+}
+
+fn no_direct() -> io::Error {
+    refuse("its filesystem has no direct I/O; read it buffered".into())
+}
+
+fn open_storage(path: &Path, direct: bool) -> io::Result<fs::File> {
+    // Opening a device can act on it, so look first. The path may change in between, so do not
+    // block on a FIFO, and look again.
+    require_storage(fs::metadata(path)?.file_type())?;
+    let mode = match direct {
+        true => OFlags::DIRECT,
+        false => OFlags::empty(),
+    };
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK | mode;
+    let file = match rustix::fs::open(path, flags, Mode::empty()) {
+        Err(Errno::INVAL) if direct => return Err(no_direct()),
+        opened => fs::File::from(opened?),
+    };
+    require_storage(file.metadata()?.file_type())?;
+    // Sparing the access time makes each read cheaper, but is for the file's owner only.
+    rustix::fs::fcntl_setfl(&file, mode | OFlags::NOATIME)
+        .or_else(|_| rustix::fs::fcntl_setfl(&file, mode))?;
+    Ok(file)
 }
 
 fn require_storage(kind: fs::FileType) -> io::Result<()> {
@@ -158,10 +175,9 @@ fn require_storage(kind: fs::FileType) -> io::Result<()> {
         _ if kind.is_socket() => "a socket",
         _ => "a character device",
     };
-    Err(io::Error::new(
-        io::ErrorKind::InvalidInput,
-        format!("it is {what}; give a regular file or a block device"),
-    ))
+    Err(refuse(format!(
+        "it is {what}; give a regular file or a block device"
+    )))
 }
 
 /// What direct I/O on a file must be aligned to, or `None` if the file has no direct I/O.
@@ -177,23 +193,29 @@ pub(crate) fn direct_alignment(fd: impl AsFd) -> Option<usize> {
 
 /// A file or block device that an engine has open, read-only.
 ///
-/// When the last clone is dropped, its blocks leave the pool, and its descriptor closes as soon as
-/// no read uses it. A stream that is then given one of its blocks reports [`Error::Closed`].
+/// It closes, and its blocks leave the pool, when the last clone is dropped and the streams that
+/// were given its blocks have moved on. A stream that is then given one reports [`Error::Closed`].
+///
+/// An engine may have more files than the process has descriptors. It then closes idle descriptors
+/// and opens their paths again when needed, which fails if the file is no longer there.
 #[derive(Clone)]
 pub struct File(Rc<Handle>);
 
 struct Handle {
     engine: Engine,
     id: FileId,
-    descriptor: Rc<Descriptor>,
+    info: Rc<FileInfo>,
+    /// The descriptor, once it has been lent out.
+    lent: OnceCell<Option<Rc<fs::File>>>,
 }
 
 impl File {
-    pub(crate) fn new(engine: Engine, id: FileId, descriptor: Rc<Descriptor>) -> Self {
+    pub(crate) fn new(engine: Engine, id: FileId, info: Rc<FileInfo>) -> Self {
         Self(Rc::new(Handle {
             engine,
             id,
-            descriptor,
+            info,
+            lent: OnceCell::new(),
         }))
     }
 
@@ -205,7 +227,7 @@ impl File {
 
     /// The path that was opened.
     pub fn path(&self) -> &Path {
-        &self.0.descriptor.path
+        &self.0.info.path
     }
 
     /// The size in bytes, as it was at the opening or the last [`refresh`](Self::refresh).
@@ -250,18 +272,21 @@ impl File {
 
     /// Takes note that the file has grown or shrunk, and returns its size.
     pub fn refresh(&self) -> Result<u64, Error> {
-        let size = self.0.descriptor.measure().map_err(|error| Error::Open {
+        let size = self.0.engine.core().measure_file(self.id());
+        size.map_err(|error| Error::Open {
             path: self.path().to_owned(),
             error,
-        })?;
-        self.0.engine.core().resize_file(self.id(), size);
-        Ok(size)
+        })
     }
 }
 
+/// The descriptor then stays open for as long as the file does. If it had been closed and the file
+/// cannot be opened again, every call on it fails with `EBADF`.
 impl AsFd for File {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.descriptor.file.as_fd()
+        let lend = || self.0.engine.core().lend_file(self.id()).ok();
+        let lent = self.0.lent.get_or_init(lend).as_ref();
+        lent.map_or(rustix::fs::ABS, AsFd::as_fd)
     }
 }
 
@@ -273,6 +298,6 @@ impl fmt::Debug for File {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.engine.core().close_file(self.id);
+        self.engine.core().drop_file(self.id);
     }
 }

@@ -23,9 +23,11 @@
 mod block;
 pub mod checksum;
 mod control;
+mod descriptors;
 mod engine;
 mod error;
 mod file;
+mod fork;
 mod handover;
 mod link;
 mod memory;
@@ -38,18 +40,22 @@ mod stream;
 pub mod tune;
 pub mod write;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{
+    io,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 pub use block::{Block, BlockId};
 pub use control::Control;
 pub use engine::{Builder, Engine};
 pub use error::Error;
-pub use file::{File, FileId, FileOptions, Verify, VerifyError};
+pub(crate) use file::Verify;
+pub use file::{File, FileId, FileOptions, VerifyError};
 pub use link::Link;
 #[doc(hidden)]
 pub use link::wire;
 pub use memory::Memory;
-pub use method::MethodKind;
+pub use method::{MethodKind, keep_worker_caps};
 pub use pool::{Access, Pool, Slot};
 pub use ringtune_model::{
     Complete, Direction, Histogram, Key, Policy, PolicyError, Profile, Ramp,
@@ -68,4 +74,11 @@ struct Manual;
 /// Locks a mutex whose data is whole at every step, so that another thread's panic does not matter.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The error for a thread that could not start, with the limits that may be the cause.
+fn no_thread(purpose: &str, error: io::Error) -> io::Error {
+    let advice = "raise the limit on tasks (ulimit -u, pids.max) or on memory (ulimit -v)";
+    let message = format!("cannot start a thread for {purpose}: {error}; {advice}");
+    io::Error::new(error.kind(), message)
 }

@@ -7,6 +7,14 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
 
+/// Like `vec![value; count]`, but a lack of memory is an error.
+pub(crate) fn filled<T: Clone>(value: T, count: usize) -> io::Result<Vec<T>> {
+    let mut values = Vec::new();
+    values.try_reserve_exact(count)?;
+    values.resize(count, value);
+    Ok(values)
+}
+
 /// Zeroed, page-aligned memory for buffers, on huge pages where the kernel grants them.
 ///
 /// It takes up no room until it is touched. The kernel copies several times more slowly into a

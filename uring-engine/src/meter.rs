@@ -4,7 +4,7 @@ use std::{
     cell::Cell,
     ops::Deref,
     sync::{
-        Arc, TryLockError,
+        Arc,
         atomic::{AtomicI64, AtomicU64, Ordering::Relaxed},
     },
     time::Instant,
@@ -15,7 +15,7 @@ use ringtune_model::{
     stream::{Counters, Stats},
 };
 
-use crate::{control::Lane, lock};
+use crate::control::Lane;
 
 /// One in this many submissions and I/Os is timed. A prime keeps out of step with batches.
 pub(crate) const SAMPLE_EVERY: u32 = 13;
@@ -203,9 +203,9 @@ impl Meter {
             thread: rustix::thread::gettid().as_raw_nonzero().get() as u32,
             ..Tally::default()
         });
-        lock(&lane.roll).live.push(Arc::clone(&tally));
+        lane.roll.lock().live.push(Arc::clone(&tally));
         let version = lane.version.load(Relaxed);
-        let policy = *lock(&lane.policy);
+        let policy = *lane.policy.lock();
         Self {
             lane,
             tally,
@@ -231,10 +231,8 @@ impl Meter {
 
     #[cold]
     fn reload(&mut self) -> bool {
-        let policy = match self.lane.policy.try_lock() {
-            Ok(policy) => policy,
-            Err(TryLockError::Poisoned(policy)) => policy.into_inner(),
-            Err(TryLockError::WouldBlock) => return false,
+        let Some(policy) = self.lane.policy.try_lock() else {
+            return false;
         };
         (self.policy, self.version) = (*policy, self.lane.version.load(Relaxed));
         true
@@ -307,7 +305,7 @@ impl Deref for Meter {
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        let mut roll = lock(&self.lane.roll);
+        let mut roll = self.lane.roll.lock();
         roll.live.retain(|tally| !Arc::ptr_eq(tally, &self.tally));
         self.tally.add_to(&mut roll.ended);
     }

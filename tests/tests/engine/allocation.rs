@@ -9,7 +9,7 @@ use uring_engine::{FileOptions, Policy, StreamOptions};
 use crate::rig::{self, Data, METHODS, policy};
 
 thread_local! {
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
+    static BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -17,7 +17,7 @@ struct Counting;
 // SAFETY: the system's allocator does all the work.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        BYTES.set(BYTES.get() + layout.size());
         // SAFETY: the caller's promises are passed on.
         unsafe { System.alloc(layout) }
     }
@@ -31,8 +31,8 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// Queues grow to their working size and threads start at moments that no test can foresee. So this
-/// asks for one stretch of thousands of reads without an allocation, among the first few.
+/// A queue may reach its working size late, and a thread start late. That takes a fixed amount,
+/// which is far less than one byte for each read.
 #[test]
 fn a_running_stream_allocates_nothing() {
     let data = Data::of_blocks(1024);
@@ -43,19 +43,21 @@ fn a_running_stream_allocates_nothing() {
     ];
     for method in METHODS {
         for (policy, bulk) in policies.into_iter().zip([false, true, true]) {
-            let builder = rig::builder(method, policy).pool_bytes(2 << 20);
+            let builder =
+                rig::builder(method, rig::policy(policy, "workers=2")).pool_bytes(2 << 20);
             let engine = builder.build().unwrap();
             let options = FileOptions::new().verify(|_, _| Ok(()));
             let file = engine.open_with(&data.path, options).unwrap();
             let runs = (0..).map(|step| file.block((step + step / 3 * 4) % 1024));
             let mut stream = engine.stream(runs, StreamOptions::new().bulk(bulk));
-            let clean = (0..20).any(|_| {
-                let (allocations, ios) = (ALLOCATIONS.get(), rig::counters(&engine).ios);
-                assert_eq!(stream.by_ref().take(6000).flatten().count(), 6000);
-                assert!(rig::counters(&engine).ios > ios + 1000);
-                ALLOCATIONS.get() == allocations
-            });
-            assert!(clean, "{method} allocates under {policy}");
+            let mut read = |count| {
+                assert_eq!(stream.by_ref().take(count).flatten().count(), count);
+                (BYTES.get(), rig::counters(&engine).ios)
+            };
+            let (before, after) = (read(6000), read(60_000));
+            let (bytes, ios) = (after.0 - before.0, after.1 - before.1);
+            assert!(ios > 15_000, "{ios} reads");
+            assert!(bytes < 8192, "{method} took {bytes} bytes under {policy}");
         }
     }
 }

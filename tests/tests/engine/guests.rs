@@ -6,7 +6,8 @@ use ringtune_tests::guest::Guest;
 use ringtune_tests::product;
 
 /// These kernels may keep forced reads in the other pool of workers.
-const CAP_TESTS: &str = "engine-tests --test-threads=1 a_changed_cap workers_keep_to >tests";
+const CAP_TESTS: &str =
+    "engine-tests --test-threads=1 a_changed_cap workers_keep_to waits_on_itself >tests";
 
 fn run(series: &str, script: &str) -> impl Fn(&str) -> String + use<> {
     let outcome = Guest::new(series)
@@ -14,7 +15,7 @@ fn run(series: &str, script: &str) -> impl Fn(&str) -> String + use<> {
         .with_program("scan", &product::program("examples/scan"))
         .run(&format!("{CAP_TESTS} || cat tests\n{script}"));
     let text = move |name: &str| String::from_utf8(outcome.file(name)).unwrap();
-    assert!(text("tests").contains("ok. 2 passed"), "{}", text("tests"));
+    assert!(text("tests").contains("ok. 3 passed"), "{}", text("tests"));
     text
 }
 

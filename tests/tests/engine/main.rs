@@ -3,8 +3,13 @@
 mod allocation;
 mod embedding;
 mod faults;
+mod files;
+mod forks;
 mod guests;
 mod index;
+mod limits;
+mod other_rings;
+mod panics;
 mod refusals;
 mod rig;
 mod streams;

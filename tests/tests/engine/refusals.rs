@@ -4,19 +4,12 @@ use std::thread;
 
 use ringtune_tests::product::{self, NOBODY};
 use rustix::process::{Resource, Rlimit, Uid, getrlimit, setrlimit};
-use uring_engine::{Engine, MethodKind, Policy, StreamOptions};
+use uring_engine::{MethodKind, Policy};
 
 use crate::rig::{self, Data};
 
 fn in_a_thread(test: impl FnOnce() + Send) {
     thread::scope(|scope| drop(scope.spawn(test)));
-}
-
-fn scan(engine: &Engine, data: &Data, direct: bool) {
-    let file = data.open(engine, direct);
-    let stream = engine.stream(file.all_blocks(), StreamOptions::new());
-    let checked = stream.map(|block| data.check(&block.unwrap()));
-    assert!(checked.eq(0..file.blocks()));
 }
 
 /// Asserts that `io_uring` is refused for `cause`, and that `auto` says so and goes on.
@@ -27,7 +20,7 @@ fn falls_back(data: &Data, cause: &str) {
     let engine = rig::engine(MethodKind::Auto, Policy::PG19);
     assert_eq!(engine.method(), MethodKind::Worker);
     assert!(engine.notes().concat().contains(cause));
-    scan(&engine, data, false);
+    data.scan(&engine, false);
 }
 
 /// Makes one system call fail with EPERM, in this thread and those that it starts.
@@ -77,8 +70,8 @@ fn a_filter_that_denies_only_registration_costs_nothing_but_speed() {
     in_a_thread(|| {
         deny(libc::SYS_io_uring_register);
         let engine = rig::engine(MethodKind::IoUring, Policy::ASYNC);
-        scan(&engine, &data, true);
-        scan(&engine, &data, false);
+        data.scan(&engine, true);
+        data.scan(&engine, false);
         assert!(engine.notes().concat().contains("plain buffers"));
     });
 }
@@ -98,7 +91,7 @@ fn a_user_with_64_kib_of_lockable_memory_reads_into_plain_buffers() {
         rustix::thread::set_thread_uid(Uid::from_raw(NOBODY)).unwrap();
         // The user's other processes may leave no room even for a ring, and then a note says that.
         let engine = rig::engine(MethodKind::Auto, Policy::PG19);
-        scan(&engine, &data, true);
+        data.scan(&engine, true);
         let notes = engine.notes().concat();
         assert!(notes.contains("RLIMIT_MEMLOCK is 64 KiB"), "{notes}");
     });

@@ -1,16 +1,20 @@
 //! Files with known contents, and engines to read them.
 
-use std::fs;
+use std::io::{self, Write};
 use std::os::fd::AsFd;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
 
 use ringtune_tests::product;
 use ringtune_tests::slow_disk::SlowDisk;
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 use tempfile::TempDir;
 use uring_engine::{
     Block, Builder, Control, Counters, Direction, Engine, File, FileOptions, MethodKind, Policy,
+    StreamOptions,
 };
 
 pub const BLOCK: usize = 8192;
@@ -47,6 +51,15 @@ impl Data {
     pub fn open(&self, engine: &Engine, direct: bool) -> File {
         let options = FileOptions::new().direct(direct);
         engine.open_with(&self.path, options).unwrap()
+    }
+
+    /// Reads the whole file, and checks it.
+    #[track_caller]
+    pub fn scan(&self, engine: &Engine, direct: bool) {
+        let file = self.open(engine, direct);
+        let stream = engine.stream(file.all_blocks(), StreamOptions::new());
+        let checked = stream.map(|block| self.check(&block.unwrap()));
+        assert!(checked.eq(0..file.blocks()));
     }
 
     /// Asserts that `block` has the right bytes, and returns its number.
@@ -95,4 +108,37 @@ pub fn await_descriptor(engine: &Engine) {
     let ready = rustix::io::retry_on_intr(|| rustix::event::poll(&mut watched, Some(&limit)));
     assert_eq!(ready, Ok(1), "the descriptor never became readable");
     engine.acknowledge();
+}
+
+/// Runs `test` in a child of `fork`, where it may change the process. It fails if that hangs.
+#[expect(unsafe_code, reason = "forks")]
+#[track_caller]
+pub fn in_a_child(test: impl FnOnce()) {
+    // SAFETY: the tests run one at a time, and the child never returns to the harness.
+    let child = unsafe { libc::fork() };
+    if child == 0 {
+        let _ = process::set_parent_process_death_signal(Some(Signal::KILL));
+        // The harness would keep the message in the child's memory.
+        panic::set_hook(Box::new(|why| drop(writeln!(io::stderr(), "{why}"))));
+        let failed = panic::catch_unwind(AssertUnwindSafe(test)).is_err();
+        // SAFETY: it only ends the process.
+        unsafe { libc::_exit(failed.into()) };
+    }
+    let child = Pid::from_raw(child.max(0)).expect("a child");
+    let deadline = Instant::now() + Duration::from_secs(90);
+    loop {
+        if let Some((_, status)) = process::waitpid(Some(child), WaitOptions::NOHANG).unwrap() {
+            return assert_eq!(status.exit_status(), Some(0), "the child failed or hung");
+        }
+        if Instant::now() > deadline {
+            process::kill_process(child, Signal::KILL).unwrap();
+        }
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Lowers a limit of this process, for good.
+pub fn limit(resource: Resource, to: u64) {
+    let (current, maximum) = (Some(to), Some(to));
+    process::setrlimit(resource, Rlimit { current, maximum }).unwrap();
 }

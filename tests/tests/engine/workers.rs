@@ -31,18 +31,36 @@ fn set_cap(engine: &Engine, cap: &str) {
     (engine.control()).set_policy(Direction::Read, policy(Policy::ASYNC, &settings));
 }
 
+/// The workers, once each has gone to sleep.
+fn workers_at_rest() -> HashMap<String, String> {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    loop {
+        let workers = workers();
+        if (workers.values()).all(|status| field(status, "State:").starts_with('S')) {
+            return workers;
+        }
+        assert!(Instant::now() < deadline, "a worker never sleeps");
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
 /// Scans the file with every read handed over, and returns how many workers ran meanwhile.
 fn scan(engine: &Engine, file: &File) -> usize {
-    let before = workers();
+    let before = workers_at_rest();
     let blocks = file.all_blocks().cycle().take(2000);
     let stream = engine.stream(blocks, StreamOptions::new().bulk(true));
     assert_eq!(stream.flatten().count(), 2000);
     let sleeps = |status| field(status, "voluntary_ctxt_switches:").to_owned();
-    let after = workers();
+    let after = workers_at_rest();
     let ran = after.iter().filter(|(id, status)| {
         before.get(*id).map(String::as_str).map(sleeps) != Some(sleeps(status))
     });
     ran.count()
+}
+
+/// Makes the engine follow its policy, and reads nothing.
+fn follow_policy(engine: &Engine) {
+    drop(engine.stream(std::iter::empty(), StreamOptions::new()));
 }
 
 /// Runs `test` in a thread that has no workers yet.
@@ -58,7 +76,7 @@ fn with_fresh_workers(test: impl FnOnce(&Engine, &File) + Send) {
 
 #[test]
 fn forced_async_under_a_cap_of_4_has_at_most_4_workers() {
-    with_fresh_workers(|engine, file| {
+    with_kept_caps(|engine, file| {
         set_cap(engine, "4");
         for _ in 0..10 {
             scan(engine, file);
@@ -69,27 +87,52 @@ fn forced_async_under_a_cap_of_4_has_at_most_4_workers() {
     });
 }
 
+/// Runs `test` with caps that are kept, and so exact.
+fn with_kept_caps(test: impl FnOnce(&Engine, &File) + Send) {
+    rig::in_a_child(|| {
+        uring_engine::keep_worker_caps();
+        with_fresh_workers(test);
+    });
+}
+
+/// Reads until there are several workers. The kernel starts one only when it finds none free.
+fn start_workers(engine: &Engine, file: &File) {
+    set_cap(engine, "40");
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while workers().len() < 4 {
+        assert!(Instant::now() < deadline, "too few workers start");
+        scan(engine, file);
+    }
+}
+
+/// How many workers wait for work, and so are not parked.
+fn idle_workers() -> usize {
+    let waits_in = |id| fs::read_to_string(format!("/proc/self/task/{id}/wchan")).unwrap();
+    let places = workers_at_rest().into_keys().map(waits_in);
+    places.filter(|place| place.contains("_worker")).count()
+}
+
 #[test]
-fn a_changed_cap_takes_hold_without_waiting_for_workers_to_leave() {
+fn a_changed_cap_takes_hold_at_once_and_starts_no_worker_in_order_to_park_it() {
     with_fresh_workers(|engine, file| {
-        for (cap, wanted) in [("8", 3..=8), ("1", 1..=1), ("4", 2..=4), ("1", 1..=1)] {
-            set_cap(engine, cap);
+        start_workers(engine, file);
+        let alive = workers_at_rest().len();
+        for cap in [1, 4, 2] {
+            set_cap(engine, &cap.to_string());
+            follow_policy(engine);
+            assert_eq!((idle_workers(), workers().len()), (cap, alive));
+        }
+    });
+    with_kept_caps(|engine, file| {
+        start_workers(engine, file);
+        let alive = workers_at_rest().len();
+        for cap in [1, 4, 2, 1] {
+            set_cap(engine, &cap.to_string());
             // Workers run for a moment as they are parked or woken.
-            let deadline = Instant::now() + Duration::from_secs(30);
-            let mut in_a_row = 0;
-            while in_a_row < if cap == "1" { 5 } else { 1 } {
-                let ran = scan(engine, file);
-                in_a_row = if wanted.contains(&ran) {
-                    in_a_row + 1
-                } else {
-                    0
-                };
-                assert!(Instant::now() < deadline, "{ran} ran under a cap of {cap}");
-            }
-            assert!(
-                workers().len() >= 3,
-                "the surplus has left, which proves nothing"
-            );
+            scan(engine, file);
+            assert_eq!((idle_workers(), workers().len()), (cap, alive));
+            let ran = scan(engine, file);
+            assert!((1..=cap).contains(&ran), "{ran} ran under a cap of {cap}");
         }
     });
 }

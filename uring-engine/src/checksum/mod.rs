@@ -11,12 +11,16 @@ mod instructions;
 mod mix;
 mod postgres;
 
+#[doc(hidden)]
 pub use instructions::Instructions;
-pub use postgres::{BadPage, PAGE_BYTES, page_checksum, verify_page};
+#[doc(hidden)]
+pub use postgres::page_checksum;
+pub use postgres::{BadPage, PAGE_BYTES, verify_page};
 
 /// The wrapping sum of `bytes` as little-endian 64-bit words, the last one padded with zeros.
 ///
 /// It is the cheapest way to look at every byte, so it stands in for a consumer in measurements.
+#[doc(hidden)]
 pub fn sum_words(bytes: &[u8]) -> u64 {
     let (words, rest) = bytes.as_chunks::<8>();
     let last = rest

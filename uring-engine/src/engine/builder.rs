@@ -4,7 +4,7 @@ use std::fmt;
 
 use ringtune_model::{Direction, units};
 
-use super::{Engine, core::Core};
+use super::{Engine, core::Core, pins::Pins};
 use crate::{
     Control, Error, MethodKind, Pool,
     method::{self, Opened},
@@ -87,20 +87,26 @@ impl Builder {
         self,
         open: impl FnOnce(MethodKind) -> Result<Opened, Error>,
     ) -> Result<Engine, Error> {
-        let pool = match self.pool {
-            Some(pool) => {
-                check_sizes(pool.block_size(), pool.memory().len())?;
-                AnyPool::Other(pool)
-            }
-            None => default_pool(self.block_size, self.pool_bytes)?,
+        let (block_size, bytes) = match &self.pool {
+            Some(pool) => (pool.block_size(), pool.memory().len()),
+            None => (self.block_size, self.pool_bytes),
         };
+        check_sizes(block_size, bytes)?;
+        let pool = match self.pool {
+            Some(pool) => Ok(AnyPool::other(pool)),
+            None => ClockPool::new(block_size, bytes / block_size).map(AnyPool::Clock),
+        };
+        let pins = pool.and_then(Pins::new).map_err(|error| Error::Host {
+            action: format!("allocate a pool of {}", units::size(bytes as f64)),
+            error,
+        })?;
         let mut opened = open(self.method)?;
         let unregistered = match self.register_buffers {
-            true => opened.method.register_memory(pool.memory()).err(),
+            true => opened.method.register_memory(pins.memory()).err(),
             false => None,
         };
         let control = self.control.unwrap_or_default();
-        let core = Core::new(pool, opened.method, control.attach(Direction::Read));
+        let core = Core::new(pins, opened.method, control.attach(Direction::Read));
         Ok(Engine::new(
             core,
             control,
@@ -125,17 +131,6 @@ pub(crate) fn check_sizes(block_size: usize, pool_bytes: usize) -> Result<(), Er
         )));
     }
     Ok(())
-}
-
-fn default_pool(block_size: usize, bytes: usize) -> Result<AnyPool, Error> {
-    check_sizes(block_size, bytes)?;
-    match ClockPool::new(block_size, bytes / block_size) {
-        Ok(pool) => Ok(AnyPool::Clock(pool)),
-        Err(error) => Err(Error::Host {
-            action: format!("allocate a pool of {}", units::size(bytes as f64)),
-            error,
-        }),
-    }
 }
 
 impl fmt::Debug for Builder {

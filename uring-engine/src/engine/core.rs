@@ -1,6 +1,6 @@
 //! What an engine's streams share: the pool, the files, the method and the reads in flight.
 
-use std::{io, mem, rc::Rc, time::Instant};
+use std::{io, mem, time::Instant};
 
 use super::{
     files::Files,
@@ -8,12 +8,11 @@ use super::{
     read::Read,
 };
 use crate::{
-    Access, BlockId, FileId, Slot,
-    file::Descriptor,
+    Access, BlockId, Error, FileId, Slot,
+    fork::Origin,
     handover::Handover,
     meter::{Meter, SAMPLE_EVERY, Started},
     method::{Bell, Completion, Method, Workers},
-    pool::AnyPool,
 };
 
 /// Queued reads are submitted once they are this large a part of a stream's I/Os in flight.
@@ -30,15 +29,20 @@ pub(crate) struct Core {
     pub(crate) pins: Pins,
     pub(crate) files: Files,
     pub(crate) meter: Meter,
-    /// Moves on when the policy or the number of streams changes, and so a stream's limits may.
+    /// Moves on when the policy or the number of streams changes, and so a stream's limits may, and
+    /// when `dropped` grows.
     pub(crate) epoch: u64,
+    /// Files whose last `File` has gone since the latest call to a stream.
+    pub(super) dropped: Vec<FileId>,
+    origin: Origin,
     pub(super) method: Box<dyn Method>,
     completion_pool: Workers,
     handover: Handover,
     /// Indexed by the token of a request.
     reads: Vec<Read>,
     vacant: Vec<usize>,
-    /// How many reads are with the completion pool.
+    /// How many reads are with the method, and how many with the completion pool.
+    reading: usize,
     verifying: usize,
     queued: Queued,
     /// How many reads in a row were over at once, as inline reads from the page cache are.
@@ -74,18 +78,21 @@ pub(crate) struct Wanted {
 }
 
 impl Core {
-    pub(super) fn new(pool: AnyPool, mut method: Box<dyn Method>, meter: Meter) -> Self {
+    pub(super) fn new(pins: Pins, mut method: Box<dyn Method>, meter: Meter) -> Self {
         method.set_workers(meter.policy().workers);
         Self {
-            pins: Pins::new(pool),
+            pins,
             files: Files::default(),
             meter,
             epoch: 0,
+            dropped: Vec::new(),
+            origin: Origin::here(),
             method,
             completion_pool: Workers::completion_pool(),
             handover: Handover::default(),
             reads: Vec::new(),
             vacant: Vec::new(),
+            reading: 0,
             verifying: 0,
             queued: Queued::default(),
             instant: 0,
@@ -108,22 +115,22 @@ impl Core {
         self.epoch += 1;
     }
 
-    pub(super) fn open_file(&mut self, descriptor: Rc<Descriptor>, size: u64) -> Option<FileId> {
-        self.files.insert(descriptor, size, &mut *self.method)
+    /// If not, reads that are in flight never end, and the counts of pins may be wrong.
+    #[inline]
+    pub(crate) fn is_usable(&self) -> bool {
+        !self.origin.is_forked() && !self.pins.pool_has_panicked()
     }
 
-    pub(crate) fn resize_file(&mut self, id: FileId, size: u64) {
-        let earlier = mem::replace(&mut self.files.in_use(id).size, size);
-        let block_size = self.pins.block_size() as u64;
-        if earlier != size {
-            let changed = earlier.min(size) / block_size..earlier.div_ceil(block_size);
-            self.pins.invalidate(id, changed);
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        match self.is_usable() {
+            true => Ok(()),
+            false if self.origin.is_forked() => Err(Error::Forked),
+            false => Err(Error::PoolPanicked),
         }
     }
 
-    pub(crate) fn close_file(&mut self, id: FileId) {
-        self.resize_file(id, 0);
-        self.files.close(id, &mut *self.method);
+    pub(super) fn in_flight(&self) -> usize {
+        self.reading + self.verifying
     }
 
     pub(super) fn watch(&mut self, bell: &Bell) -> io::Result<()> {
@@ -132,24 +139,28 @@ impl Core {
     }
 
     /// Queues a read of blocks that exist and are not in the pool, and returns their pinned slots.
-    /// There are fewer than wanted, or none, if the pool has no room.
+    /// There are fewer than wanted, or none, if the pool has no room. The file must have a
+    /// descriptor.
     pub(crate) fn start(&mut self, wanted: &Wanted) -> &[Slot] {
-        let token = self.vacant.pop().unwrap_or_else(|| {
+        if self.vacant.is_empty() {
+            self.vacant.push(self.reads.len());
             self.reads.push(Read::new(wanted.first));
-            self.reads.len() - 1
-        });
+        }
+        let token = self.vacant[self.vacant.len() - 1];
         let read = &mut self.reads[token];
         let count = wanted.count as usize;
         (self.pins).claim(wanted.first, count, wanted.access, &mut read.slots);
         if read.slots.is_empty() {
-            self.vacant.push(token);
             return &[];
         }
-        let file = self.files.retain(wanted.first.file);
-        let (policy, direct) = (self.meter.policy(), file.descriptor.direct);
+        self.vacant.pop();
+        self.reading += 1;
+        let file = self.files.begin_read(wanted.first.file);
+        let (policy, direct) = (self.meter.policy(), file.info.direct);
         let (blocks, in_flight) = (read.slots.len() as u32, wanted.in_flight + 1);
         read.begin(wanted.first, file, self.pins.block_size());
-        read.hand_over = !direct && self.handover.decide(policy, blocks, in_flight);
+        read.hand_over =
+            !direct && self.handover.decide(policy, blocks, in_flight) && self.method.has_workers();
         read.pooled = wanted.pooled;
         self.meter.record_io(Started {
             blocks,
@@ -163,7 +174,7 @@ impl Core {
         self.queued.count += 1;
         self.queued.bytes += read.length();
         self.queued.inline += u32::from(!direct && !read.hand_over);
-        self.queued.pooled |= read.pooled && file.descriptor.verifier.is_some();
+        self.queued.pooled |= read.pooled && file.info.verifier.is_some();
         if self.turn == 0 {
             self.queued.sample.get_or_insert(token);
         }
@@ -204,9 +215,9 @@ impl Core {
         // An inline read may be over now. Left unreaped, it would look as slow as the consumer, and
         // its verification would not start until the consumer needed it.
         self.reap(false)?;
-        self.instant = match self.vacant.len() == self.reads.len() {
-            true => self.instant.saturating_add(inline),
-            false => 0,
+        self.instant = match self.in_flight() {
+            0 => self.instant.saturating_add(inline),
+            _ => 0,
         };
         Ok(())
     }
@@ -241,7 +252,10 @@ impl Core {
     }
 
     /// Deals with the completions that are ready; with `wait`, at least one.
-    fn reap(&mut self, wait: bool) -> io::Result<()> {
+    pub(super) fn reap(&mut self, wait: bool) -> io::Result<()> {
+        self.check().map_err(io::Error::other)?;
+        debug_assert_eq!(self.in_flight(), self.reads.len() - self.vacant.len());
+        assert!(!wait || self.in_flight() > 0, "this wait would never end");
         let mut completions = mem::take(&mut self.completions);
         // Verifying ends soon, while the method may have nothing in flight: wait for that first.
         let reaped = if wait && self.verifying == 0 {
@@ -250,6 +264,7 @@ impl Core {
         } else {
             self.method.reap(false, &mut completions)
         };
+        self.reading -= completions.len();
         let reissues = completions
             .drain(..)
             .filter(|&done| self.arrive(done))
@@ -293,9 +308,10 @@ impl Core {
         let token = completion.token as usize;
         let read = &mut self.reads[token];
         let file = self.files.in_use(read.first.file);
-        let (alignment, block_size) = (file.descriptor.alignment, self.pins.block_size());
+        let (alignment, block_size) = (file.info.alignment, self.pins.block_size());
         if read.advance(completion.result, alignment, block_size) {
             self.method.push(read.request(token, file, &self.pins));
+            self.reading += 1;
             return true;
         }
         if let Some(submitted) = read.submitted.take() {
@@ -318,18 +334,31 @@ impl Core {
         let read = &mut self.reads[token];
         let file = read.first.file;
         read.finish(verified, self.files.in_use(file), &mut self.pins);
-        self.files.release(file, &mut *self.method);
+        self.files.end_read(file, &mut *self.method);
         self.queued.sample.take_if(|sample| *sample == token);
         self.vacant.push(token);
     }
 
-    /// Waits for every read. Returns false if the method broke, and some may still be in flight.
+    /// Waits until nothing writes to the pool, and calls it no more. Returns false if the method
+    /// broke, and some reads may still be in flight.
     pub(super) fn drain(&mut self) -> bool {
-        while self.vacant.len() < self.reads.len() {
-            if self.reap(true).is_err() {
-                return false;
+        let mut drain = |method: &mut dyn Method, count: usize| {
+            self.completions.clear();
+            while self.completions.len() < count {
+                method.reap(true, &mut self.completions)?;
             }
-        }
-        true
+            io::Result::Ok(())
+        };
+        drain(&mut *self.method, self.reading).is_ok()
+            && drain(&mut self.completion_pool, self.verifying).is_ok()
+    }
+
+    /// Asserts that the counts of reads and of held slots agree with the things counted.
+    #[cfg(test)]
+    pub(crate) fn audit(&self) {
+        let tokens = (0..self.reads.len()).filter(|token| !self.vacant.contains(token));
+        let slots = Vec::from_iter(tokens.map(|token| self.reads[token].slots.len()));
+        assert_eq!(slots.len(), self.in_flight());
+        self.pins.audit(slots.iter().sum());
     }
 }

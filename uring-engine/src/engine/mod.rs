@@ -3,6 +3,7 @@
 mod builder;
 mod core;
 mod files;
+mod opening;
 mod pins;
 mod read;
 
@@ -24,7 +25,7 @@ pub(crate) use {
 use crate::{
     BlockId, Control, Error, File, FileOptions, IndexScan, MethodKind, ReadStream, Source,
     StreamOptions, Yielding,
-    file::Descriptor,
+    file::FileInfo,
     method::{Bell, memlock_advice},
 };
 
@@ -102,7 +103,9 @@ impl Engine {
 
     /// What the host has refused so far, and what the engine does instead.
     pub fn notes(&self) -> Vec<String> {
-        self.0.notes.borrow().clone()
+        let mut notes = self.0.notes.borrow().clone();
+        notes.extend(self.core().method.note());
+        notes
     }
 
     /// The size of a block, in bytes.
@@ -123,6 +126,7 @@ impl Engine {
     /// Opens a regular file or a block device, for reading.
     pub fn open_with(&self, path: impl AsRef<Path>, options: FileOptions) -> Result<File, Error> {
         let path = path.as_ref();
+        self.core().check()?;
         self.try_open(path, options).map_err(|error| Error::Open {
             path: path.to_owned(),
             error,
@@ -130,9 +134,10 @@ impl Engine {
     }
 
     fn try_open(&self, path: &Path, options: FileOptions) -> io::Result<File> {
-        let descriptor = Rc::new(Descriptor::open(path, options, self.block_size())?);
-        let size = descriptor.measure()?;
-        if descriptor.direct
+        let block_size = self.block_size();
+        let open = || FileInfo::open(path, &options, block_size);
+        let (id, info) = self.core().open_file(open)?;
+        if info.direct
             && let Some(error) = self.0.unregistered.take()
         {
             self.0.notes.borrow_mut().push(format!(
@@ -140,13 +145,7 @@ impl Engine {
                 memlock_advice()
             ));
         }
-        let id = (self.core())
-            .open_file(Rc::clone(&descriptor), size)
-            .ok_or_else(|| {
-                let most = files::MOST_FILES;
-                io::Error::other(format!("an engine has at most {most} files open"))
-            })?;
-        Ok(File::new(self.clone(), id, descriptor))
+        Ok(File::new(self.clone(), id, info))
     }
 
     /// Streams the blocks that `source` names. Nothing is read before the first is asked for.
@@ -174,6 +173,7 @@ impl Engine {
     /// When it does, call [`acknowledge`](Self::acknowledge) and then poll every pending stream of
     /// this engine: polling one stream may take in the completions of another.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>, Error> {
+        self.core().check()?;
         if let Some(bell) = self.0.bell.get() {
             return Ok(bell.as_fd());
         }
@@ -190,7 +190,10 @@ impl Engine {
 
     /// Makes the [`descriptor`](Self::descriptor) unreadable until the next completion.
     pub fn acknowledge(&self) {
-        if let Some(bell) = self.0.bell.get() {
+        // After a fork, the wake-up would be the parent's.
+        if let Some(bell) = self.0.bell.get()
+            && self.core().is_usable()
+        {
             bell.silence();
         }
     }

@@ -1,10 +1,10 @@
 //! Who is using each slot of the pool, and whether its bytes have arrived.
 
-use std::{collections::HashMap, ops::Range, ptr::NonNull};
+use std::{collections::HashMap, io, ops::Range, ptr::NonNull};
 
 use rustix::io::Errno;
 
-use crate::{Access, BlockId, FileId, Pool, Slot, VerifyError, pool::AnyPool};
+use crate::{Access, BlockId, FileId, Pool, Slot, VerifyError, memory::filled, pool::AnyPool};
 
 /// How far a pinned slot's read has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,20 +41,29 @@ pub(crate) struct Pins {
 }
 
 impl Pins {
-    pub(super) fn new(pool: AnyPool) -> Self {
+    pub(super) fn new(pool: AnyPool) -> io::Result<Self> {
         let (memory, block_size) = (pool.memory(), pool.block_size());
         let unused = State {
             pins: 0,
             status: Status::Ready,
         };
-        Self {
+        Ok(Self {
             pool,
             memory,
             block_size,
-            states: vec![unused; memory.len() / block_size],
+            states: filled(unused, memory.len() / block_size)?,
             held: 0,
             failures: HashMap::new(),
-        }
+        })
+    }
+
+    pub(super) fn memory(&self) -> NonNull<[u8]> {
+        self.memory
+    }
+
+    #[inline]
+    pub(crate) fn pool_has_panicked(&self) -> bool {
+        self.pool.has_panicked()
     }
 
     #[inline]
@@ -108,12 +117,18 @@ impl Pins {
     ) {
         slots.clear();
         self.pool.claim(first, count, access, slots);
-        self.held += slots.len();
+        assert!(slots.len() <= count, "the pool gave more slots than asked");
         for slot in slots {
-            self.states[slot.index()] = State {
+            let state = &mut self.states[slot.index()];
+            assert!(
+                state.pins == 0 && state.status == Status::Ready,
+                "the pool gave out {slot:?}, which is held"
+            );
+            *state = State {
                 pins: 1,
                 status: Status::Reading,
             };
+            self.held += 1;
         }
     }
 
@@ -125,6 +140,7 @@ impl Pins {
     #[inline(always)]
     pub(crate) fn unpin(&mut self, slot: Slot) {
         let state = &mut self.states[slot.index()];
+        debug_assert!(state.pins > 0, "{slot:?} has no pin to give up");
         state.pins -= 1;
         if state.pins == 0 && state.status != Status::Reading {
             self.release(slot);
@@ -150,6 +166,7 @@ impl Pins {
     #[inline]
     pub(super) fn settle(&mut self, slot: Slot, status: Status) {
         let state = &mut self.states[slot.index()];
+        debug_assert_eq!(state.status, Status::Reading, "{slot:?} is not being read");
         state.status = status;
         if state.pins == 0 {
             self.release(slot);
@@ -177,5 +194,20 @@ impl Pins {
 
     pub(crate) fn invalidate(&mut self, file: FileId, blocks: Range<u64>) {
         self.pool.invalidate(file, blocks);
+    }
+
+    /// Asserts that the counts agree with the slots, of which `reading` belong to reads in flight.
+    #[cfg(test)]
+    pub(super) fn audit(&self, reading: usize) {
+        let count = |test: fn(&&State) -> bool| self.states.iter().filter(test).count();
+        assert_eq!(count(|state| state.status == Status::Reading), reading);
+        assert_eq!(
+            count(|state| state.status == Status::Failed),
+            self.failures.len()
+        );
+        assert_eq!(
+            count(|state| state.pins > 0 || state.status != Status::Ready),
+            self.held
+        );
     }
 }

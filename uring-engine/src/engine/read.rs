@@ -80,10 +80,10 @@ impl Read {
     /// The request for what is left. No other of this read may be in flight.
     pub(super) fn request(&mut self, token: usize, file: &OpenFile, pins: &Pins) -> Request {
         let end = self.target(pins.block_size());
-        let end = end.next_multiple_of(file.descriptor.alignment);
+        let end = end.next_multiple_of(file.info.alignment);
         let transfer = self.transfer(self.done, end, file, pins);
         // SAFETY: the slots are `Reading`, so they are neither shown nor claimed again, and the file
-        // has this read among its users, until `finish`. `buffers` changes only after a completion.
+        // keeps its descriptor, until `finish`. `buffers` changes only after a completion.
         // The engine waits for its reads before it drops the pool, or else leaks it.
         let mut request = unsafe { Request::new(token as u64, Op::Read(transfer)) };
         request.hand_over = self.hand_over;
@@ -113,7 +113,7 @@ impl Read {
 
     fn check(&self, file: &OpenFile, pins: &Pins) -> Option<Check> {
         Some(Check {
-            verifier: Arc::clone(file.descriptor.verifier.as_ref()?),
+            verifier: Arc::clone(file.info.verifier.as_ref()?),
             first_block: self.first.number,
             block_size: pins.block_size(),
             bytes: self.length,
@@ -138,11 +138,11 @@ impl Read {
             position += length;
         }
         Transfer {
-            fd: file.descriptor.file.as_raw_fd(),
-            registered: file.registered,
+            fd: file.descriptor().as_raw_fd(),
+            registered: file.descriptor().registered,
             offset: (self.first.number << shift) + start as u64,
-            buffers: self.buffers.as_slice(),
-            direct: file.descriptor.direct,
+            buffers: &raw mut self.buffers[..],
+            direct: file.info.direct,
         }
     }
 

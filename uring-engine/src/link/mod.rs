@@ -14,8 +14,9 @@ use std::{fmt, io};
 use ringtune_model::kernel::Totals;
 use ringtune_model::{Direction, Policy};
 
+use crate::fork::Origin;
 use crate::tune::sensor::Sensor;
-use crate::{Control, lock};
+use crate::{Control, Error, lock};
 use wire::{Channel, HEARTBEAT, LARGEST_REQUEST_BYTES, Order, Request, Slice};
 
 /// An agent that is silent for this long is taken for gone.
@@ -44,6 +45,7 @@ const RETRY: Duration = Duration::from_millis(500);
 /// ```
 pub struct Link {
     shared: Arc<Shared>,
+    origin: Origin,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -89,27 +91,37 @@ impl Link {
         let socket = socket.into();
         let thread = thread::Builder::new()
             .name("ringtune-link".into())
-            .spawn(move || follower.run(&socket))?;
+            .spawn(move || follower.run(&socket))
+            .map_err(|error| crate::no_thread("the link to the agent", error))?;
         Ok(Self {
             shared,
+            origin: Origin::here(),
             thread: Some(thread),
         })
     }
 
     /// Why the agent is not setting the policy, or nothing while it is.
     pub fn trouble(&self) -> Option<String> {
-        lock(&self.shared.state).trouble.clone()
+        match self.origin.is_forked() {
+            true => Some(Error::Forked.to_string()),
+            false => lock(&self.shared.state).trouble.clone(),
+        }
     }
 
     /// What the agent's probes have counted of this process, about a second ago at most. The counts
     /// start again when the agent does. Absent with no agent, no probes or no io_uring request yet.
     pub fn kernel(&self) -> Option<Totals> {
+        self.origin.check().ok()?;
         lock(&self.shared.state).kernel
     }
 }
 
 impl Drop for Link {
     fn drop(&mut self) {
+        if self.origin.is_forked() {
+            // The thread and the connection are the parent's.
+            return std::mem::forget(self.thread.take());
+        }
         {
             let mut state = lock(&self.shared.state);
             state.dropped = true;

@@ -1,54 +1,52 @@
-//! A thread's kernel workers: where they run, and a cap on them that takes hold at once.
+//! A thread's kernel workers: where they run, and the cap on them.
 //!
-//! The kernel looks at its cap only when it would start a worker. It goes on using all that it has,
-//! and a worker leaves only after 5 s without work, which under load is never. So the workers
-//! beyond a lowered cap are *parked*: each is given a request that sleeps until it is cancelled.
-//! The others then behave exactly as if they were alone.
-//!
-//! Keeping hand-overs back in user space would not do. A lone worker is fast because it finds its
-//! next request queued, and any request that is queued wakes a spare worker if there is one.
-//!
-//! When a worker goes to sleep, the kernel now and then fails to wake another for the requests
-//! behind it. That is harmless if the sleeper comes back, but a parked one does not. So a thread
-//! with parked workers never waits for long without prodding the pools.
+//! The kernel keeps the caps for each thread, so they also bind every other ring that the thread
+//! submits to, where requests may wait for each other. So the engine's cap is in force only during
+//! its own system calls, unless the program says that it has no other ring.
 
 use std::{
     cell::{Cell, RefCell},
-    env,
-    ffi::CString,
-    fs, io,
-    os::fd::{AsFd, AsRawFd, OwnedFd},
-    path::Path,
     rc::{Rc, Weak},
-    sync::OnceLock,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
     time::Duration,
 };
 
-use rustix::{
-    fs::{CWD, Mode, OFlags},
-    io::Errno,
-    pipe::{PipeFlags, pipe_with},
+use rustix::io::Errno;
+
+use super::{
+    parking::{Parking, WorkerPool, workers_alive},
+    ring::Ring,
 };
+use crate::fork::Origin;
 
-use super::ring::{Chore, Ring};
-
-/// Submission entries of the ring that parks workers.
-const ENTRIES: u32 = 8;
 /// The longest wait between prods.
 const PROD_AFTER: Duration = Duration::from_millis(10);
 
-/// The workers of one thread, which all its rings share. The cap that was set last holds.
+static KEEP_CAPS: AtomicBool = AtomicBool::new(false);
+
+/// Says that this program submits to no io_uring but those of this library, from any thread that
+/// has an engine or a write stream. Call it before building them.
 ///
-/// There are two pools, bounded and unbounded. Which takes forced file I/O differs between kernels
-/// of one version, so both are treated alike.
+/// A policy's `workers` then stays in force between the engine's calls. That makes the cap exact,
+/// and saves two system calls for each submission under it.
+pub fn keep_worker_caps() {
+    KEEP_CAPS.store(true, Relaxed);
+}
+
+/// The workers of one thread, which all its rings share. The cap that was set last holds.
 pub(super) struct IoWq {
-    /// The caps as they were found.
-    first_caps: [u32; 2],
-    cap: Cell<u32>,
-    /// The most workers that a pool may have alive.
+    origin: Origin,
+    /// The caps as they were found, if the engine's stay in force between its calls.
+    kept: Option<[u32; 2]>,
+    cap: Cell<Option<u32>>,
+    /// The pool that the cap is put on for each call, if it is.
+    capped: Cell<Option<WorkerPool>>,
+    /// The most workers that the engine's requests may have started.
     peak: Cell<u32>,
-    may_park: Cell<bool>,
+    may_limit: Cell<bool>,
     parking: RefCell<Option<Parking>>,
+    /// What has been added to the thread's own cap, to make up for the parked workers.
+    added: Cell<u32>,
 }
 
 impl IoWq {
@@ -57,15 +55,20 @@ impl IoWq {
         thread_local! {
             static SHARED: RefCell<Weak<IoWq>> = const { RefCell::new(Weak::new()) };
         }
-        if let Some(shared) = SHARED.with_borrow(Weak::upgrade) {
+        let known = SHARED.with_borrow(Weak::upgrade);
+        if let Some(shared) = known.filter(|shared| !shared.origin.is_forked()) {
             return Ok(shared);
         }
+        let caps = ring.swap_worker_caps([0, 0])?;
         let shared = Rc::new(Self {
-            first_caps: ring.swap_worker_caps([0, 0])?,
-            cap: Cell::new(0),
+            origin: Origin::here(),
+            kept: KEEP_CAPS.load(Relaxed).then_some(caps),
+            cap: Cell::new(None),
+            capped: Cell::new(None),
             peak: Cell::new(0),
-            may_park: Cell::new(true),
+            may_limit: Cell::new(true),
             parking: RefCell::new(None),
+            added: Cell::new(0),
         });
         SHARED.set(Rc::downgrade(&shared));
         shared.set_cap(ring, None);
@@ -76,169 +79,119 @@ impl IoWq {
     #[inline]
     pub(super) fn note_request(&self, in_flight: u32) {
         // A worker that has just finished does not count as free yet, so another may be started.
-        let workers = in_flight.saturating_mul(2).min(self.cap.get());
+        let most = self.kept.and(self.cap.get()).unwrap_or(u32::MAX);
+        let workers = in_flight.saturating_mul(2).min(most);
         self.peak.set(self.peak.get().max(workers));
     }
 
-    /// Lets `cap` workers work. `None` is the kernel's own cap for file I/O.
+    /// Lets `cap` workers work. `None` is the thread's own cap for file I/O.
     ///
     /// If the host refuses what parking needs, a lowered cap stops only new workers.
     pub(super) fn set_cap(&self, ring: &mut Ring, cap: Option<u32>) {
         // Workers do not inherit the thread's affinity. A refusal leaves them its cpuset.
         let _ = ring.share_affinity();
-        let cap = cap.unwrap_or(self.first_caps[0]).max(1);
-        if self.cap.replace(cap) == cap {
-            return;
+        let cap = cap.or(self.kept.map(|[bounded, _]| bounded));
+        let cap = cap.map(|cap| cap.max(1));
+        if self.cap.replace(cap) != cap {
+            self.apply(ring);
         }
-        let surplus = self.peak.get().saturating_sub(cap);
+    }
+
+    fn apply(&self, ring: &mut Ring) {
+        let cap = self.cap.get().filter(|_| self.may_limit.get());
+        // Only workers that are alive are parked. Counting them is slow, so it comes last.
+        let surplus = match cap {
+            Some(cap) if self.peak.get() > cap => {
+                self.peak.get().min(workers_alive()).saturating_sub(cap)
+            }
+            _ => 0,
+        };
         let mut parking = self.parking.borrow_mut();
-        if surplus > 0 && parking.is_none() && self.may_park.get() {
+        if surplus > 0 && parking.is_none() {
             *parking = Parking::new();
         }
-        // With room for the parked and the working, there is progress however many are alive.
-        let room = cap + parking.as_ref().map_or(0, |_| surplus);
-        let _ = ring.swap_worker_caps([room; 2]);
         if let Some(parking) = parking.as_mut() {
-            parking.hold(surplus as usize);
+            // At the lowest cap, no request to sleep can start a worker.
+            let pool = parking.pool;
+            let Ok(caps) = ring.swap_worker_caps(pool.only(1)) else {
+                return;
+            };
+            let more = surplus > parking.count();
+            parking.hold(surplus);
+            if more && self.kept.is_none() {
+                parking.settle();
+            }
+            // With room for the parked and the working, there is progress however many are alive.
+            let own = caps[pool as usize].saturating_sub(self.added.replace(surplus));
+            let _ = ring.swap_worker_caps(pool.only(own.max(1).saturating_add(surplus)));
+        }
+        match self.kept.and(self.cap.get()) {
+            Some(cap) => {
+                let mut caps = [cap; 2];
+                if let Some(parking) = parking.as_ref() {
+                    caps[parking.pool as usize] += surplus;
+                }
+                let _ = ring.swap_worker_caps(caps);
+            }
+            None => self.capped.set(cap.and_then(|_| WorkerPool::for_files())),
         }
     }
 
-    /// Submits to `ring` and waits for a completion, though it may return without one.
-    pub(super) fn wait(&self, ring: &mut Ring) -> Result<(), Errno> {
+    /// Submits to `ring`, some of whose requests may need a worker. With a `limit` it also waits
+    /// that long for a completion, though it may return sooner without one.
+    pub(super) fn enter(&self, ring: &mut Ring, limit: Option<Duration>) -> Result<(), Errno> {
+        let own = self.capped.get().and_then(|pool| {
+            let room = pool.only(self.cap.get()? + self.added.get());
+            Some(pool.only(ring.swap_worker_caps(room).ok()?[pool as usize]))
+        });
         let mut parking = self.parking.borrow_mut();
-        let Some(parking) = parking.as_mut().filter(|parking| parking.count() > 0) else {
-            return ring.enter(true);
+        let entered = match (limit, parking.as_mut()) {
+            (None, _) => ring.enter(false),
+            (Some(_), Some(parking)) if parking.count() > 0 => {
+                let entered = ring.enter_for(PROD_AFTER);
+                if !ring.has_completed() {
+                    parking.prod();
+                }
+                entered
+            }
+            (Some(limit), _) => ring.enter_for(limit),
         };
-        ring.enter_for(PROD_AFTER)?;
-        if !ring.has_completed() {
-            parking.prod();
+        if let Some(own) = own {
+            let _ = ring.swap_worker_caps(own);
         }
-        Ok(())
+        entered
     }
 
-    /// For a thread that waits elsewhere, and so would never prod. From now on a lowered cap stops
-    /// only new workers.
-    pub(super) fn stop_parking(&self, ring: &mut Ring) {
-        self.may_park.set(false);
-        if let Some(mut parking) = self.parking.take() {
-            parking.hold(0);
-            let _ = ring.swap_worker_caps([self.cap.get(); 2]);
+    /// Whether a request that the kernel hands over unasked could be held up by the engine.
+    #[inline]
+    pub(super) fn has_parked(&self) -> bool {
+        self.added.get() > 0
+    }
+
+    /// From now on no worker is parked, and only a cap that is kept holds. This is for a thread
+    /// that waits elsewhere, and so would not notice that its requests get no worker.
+    pub(super) fn stop_limiting(&self, ring: &mut Ring) {
+        self.may_limit.set(false);
+        self.apply(ring);
+    }
+
+    /// For when requests have had no worker for long: another ring's requests may have those that
+    /// the cap allows, or the parked ones all that the host does. Returns whether it made room.
+    pub(super) fn give_way(&self, ring: &mut Ring) -> bool {
+        let limits = self.capped.get().is_some() || self.has_parked();
+        if limits {
+            self.stop_limiting(ring);
+            // With no other ring to fear, the next change of the cap may park again.
+            self.may_limit.set(self.kept.is_some());
         }
+        limits
     }
 
     /// Puts the thread's caps back, since they would outlive its last ring.
     pub(super) fn restore(self, ring: &mut Ring) {
-        if let Some(mut parking) = self.parking.into_inner() {
-            parking.hold(0);
-        }
-        let _ = ring.swap_worker_caps(self.first_caps);
-    }
-}
-
-/// The requests that keep workers asleep, on a ring of their own.
-struct Parking {
-    ring: Ring,
-    dead_ends: &'static DeadEnds,
-    /// The user data of those requests, by pool.
-    parked: [Vec<u64>; 2],
-    /// The latest user data. None is used twice, since a cancelled request lingers for a moment.
-    serial: u64,
-}
-
-impl Parking {
-    fn new() -> Option<Self> {
-        static DEAD_ENDS: OnceLock<io::Result<DeadEnds>> = OnceLock::new();
-        Some(Self {
-            dead_ends: DEAD_ENDS.get_or_init(DeadEnds::new).as_ref().ok()?,
-            ring: (Ring::new(ENTRIES, true).or_else(|_| Ring::new(ENTRIES, false))).ok()?,
-            parked: Default::default(),
-            serial: 0,
-        })
-    }
-
-    fn count(&self) -> usize {
-        self.parked.iter().map(Vec::len).max().unwrap_or(0)
-    }
-
-    /// Queues a request in each pool and takes it back, since any new request wakes a worker.
-    fn prod(&mut self) {
-        let count = self.count();
-        self.hold(count + 1);
-        self.hold(count);
-    }
-
-    /// Parks or wakes workers, until `count` of each pool are parked.
-    fn hold(&mut self, count: usize) {
-        self.flush();
-        for (pool, sleep) in self.dead_ends.sleeps().into_iter().enumerate() {
-            for _ in self.parked[pool].len()..count {
-                self.serial += 1;
-                self.parked[pool].push(self.serial);
-                self.queue(sleep, self.serial);
-            }
-            while self.parked[pool].len() > count
-                && let Some(serial) = self.parked[pool].pop()
-            {
-                self.queue(Chore::Cancel(serial), 0);
-            }
-        }
-        self.flush();
-    }
-
-    fn queue(&mut self, chore: Chore, user_data: u64) {
-        if !self.ring.push_chore(chore, user_data) {
-            self.flush();
-            self.ring.push_chore(chore, user_data);
+        self.stop_limiting(ring);
+        if let Some(caps) = self.kept {
+            let _ = ring.swap_worker_caps(caps);
         }
     }
-
-    /// Submits, and forgets the requests that have ended, as a stop signal makes them do.
-    fn flush(&mut self) {
-        let _ = self.ring.enter(false);
-        self.ring.drain(|ended, _| {
-            for parked in &mut self.parked {
-                parked.retain(|&serial| serial != ended);
-            }
-        });
-    }
-}
-
-/// Things to wait on for ever, which the whole process shares.
-struct DeadEnds {
-    /// A FIFO that has no name and no writer, and the path that still leads to it.
-    fifo: (OwnedFd, CString),
-    /// Pipes that stay empty, each as its reading and its writing end.
-    pipes: [(OwnedFd, OwnedFd); 2],
-}
-
-impl DeadEnds {
-    fn new() -> io::Result<Self> {
-        let fifo = nameless_fifo("/dev/shm").or_else(|_| nameless_fifo(env::temp_dir()))?;
-        let path = format!("/proc/self/fd/{}", fifo.as_raw_fd());
-        fs::metadata(&path)?;
-        let pipe = || pipe_with(PipeFlags::CLOEXEC);
-        Ok(Self {
-            fifo: (fifo, CString::new(path)?),
-            pipes: [pipe()?, pipe()?],
-        })
-    }
-
-    /// A request that puts a bounded worker to sleep, and one for an unbounded worker.
-    fn sleeps(&'static self) -> [Chore; 2] {
-        let [(from, _), (_, to)] = &self.pipes;
-        [
-            Chore::Open(&self.fifo.1),
-            Chore::Tee(from.as_fd(), to.as_fd()),
-        ]
-    }
-}
-
-fn nameless_fifo(folder: impl AsRef<Path>) -> io::Result<OwnedFd> {
-    let name = format!("ringtune-{:016x}", fastrand::u64(..));
-    let path = folder.as_ref().join(name);
-    rustix::fs::mkfifoat(CWD, &path, Mode::RUSR)?;
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let fifo = rustix::fs::open(&path, flags, Mode::empty());
-    fs::remove_file(&path)?;
-    Ok(fifo?)
 }

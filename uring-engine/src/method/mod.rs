@@ -1,8 +1,10 @@
 //! The ways of doing I/O, behind one trait.
 
 mod chunks;
+mod guarded;
 pub(crate) mod inbox;
 mod io_wq;
+mod parking;
 mod refusal;
 mod request;
 mod ring;
@@ -13,7 +15,9 @@ mod worker;
 
 use std::{fmt, io, os::fd::BorrowedFd, ptr::NonNull, str::FromStr};
 
+use guarded::Guarded;
 pub(crate) use inbox::Bell;
+pub use io_wq::keep_worker_caps;
 pub(crate) use refusal::memlock_advice;
 pub(crate) use request::{Check, Completion, Op, Request, Transfer};
 pub(crate) use worker::Workers;
@@ -39,6 +43,7 @@ pub enum MethodKind {
 
 impl MethodKind {
     /// Every method.
+    #[doc(hidden)]
     pub const ALL: [Self; 5] = [
         Self::IoUring,
         Self::Sync,
@@ -103,6 +108,16 @@ pub(crate) trait Method {
         true
     }
 
+    /// Whether a request would really be handed over if it asked for that.
+    fn has_workers(&self) -> bool {
+        true
+    }
+
+    /// What the host has refused since the method was set up, and what is done instead.
+    fn note(&self) -> Option<String> {
+        None
+    }
+
     /// Caps the threads that run requests. `None` is the method's own default.
     fn set_workers(&mut self, _cap: Option<u32>) {}
 
@@ -134,20 +149,23 @@ pub(crate) struct Opened {
 /// Sets up a method for the calling thread.
 pub(crate) fn open(kind: MethodKind) -> Result<Opened, Error> {
     let mut notes = Vec::new();
-    let method: Box<dyn Method> = match kind {
-        MethodKind::IoUring => Box::new(uring::Uring::new(&mut notes)?),
-        MethodKind::Sync => Box::new(sync::Blocking::default()),
-        MethodKind::Worker => Box::new(Workers::new()),
-        MethodKind::Uringlet => Box::new(uringlet::Uringlet::new()?),
+    let method = match kind {
+        MethodKind::IoUring => Guarded::boxed(uring::Uring::new(&mut notes)?),
+        MethodKind::Sync => Guarded::boxed(sync::Blocking::default()),
+        MethodKind::Worker => Guarded::boxed(Workers::new()),
+        MethodKind::Uringlet => match uringlet::Uringlet::new() {
+            Ok(method) => Guarded::boxed(method),
+            Err(error) => {
+                let cause = crate::no_thread("the uringlet method", error);
+                return fall_back(MethodKind::Sync, &format!("the engine {cause}"));
+            }
+        },
         MethodKind::Auto => {
             return match open(MethodKind::IoUring) {
-                Err(Error::Ring { cause, .. }) => {
-                    let mut opened = open(MethodKind::Worker)?;
-                    opened.notes.push(format!(
-                        "using the worker method, since io_uring is unavailable: {cause}"
-                    ));
-                    Ok(opened)
-                }
+                Err(Error::Ring { cause, .. }) => fall_back(
+                    MethodKind::Worker,
+                    &format!("io_uring is unavailable: {cause}"),
+                ),
                 other => other,
             };
         }
@@ -157,4 +175,10 @@ pub(crate) fn open(kind: MethodKind) -> Result<Opened, Error> {
         kind,
         notes,
     })
+}
+
+fn fall_back(kind: MethodKind, cause: &str) -> Result<Opened, Error> {
+    let mut opened = open(kind)?;
+    (opened.notes).push(format!("using the {kind} method, since {cause}"));
+    Ok(opened)
 }

@@ -2,15 +2,19 @@
 #![expect(unsafe_code, reason = "requests lend raw buffers to the kernel")]
 
 use std::{
-    ffi::c_char,
-    io,
-    os::fd::RawFd,
+    ffi::{CStr, c_char},
+    io::{IoSlice, IoSliceMut},
+    num::NonZeroU64,
+    os::fd::{BorrowedFd, RawFd},
     panic::{self, AssertUnwindSafe},
     slice,
     sync::Arc,
 };
 
-use rustix::io::Errno;
+use rustix::{
+    fs::{self, Advice, AtFlags},
+    io::{self, Errno},
+};
 
 use crate::{Verify, VerifyError};
 
@@ -92,7 +96,8 @@ impl Request {
     /// # Safety
     ///
     /// Until that completion is reaped, the descriptor must stay open and everything that `op`
-    /// points to must stay valid and unchanged. Nothing else may look at the buffers of a read.
+    /// points to must stay valid and unchanged. Nothing else may look at the buffers of a read,
+    /// whose list must come from a mutable borrow.
     pub(crate) unsafe fn new(token: u64, op: Op) -> Self {
         Self {
             token,
@@ -141,20 +146,26 @@ impl Request {
     }
 
     fn call(&self) -> Result<usize, Errno> {
-        let (list, count) = (self.buffers().as_ptr(), self.buffers().len() as i32);
-        // SAFETY: the descriptors and pointers are valid by the contract of `new`.
-        let result = unsafe {
+        // SAFETY: the descriptors and pointers are valid by the contract of `new`. `IoSlice` and
+        // `IoSliceMut` have the layout of `iovec`, and a read changes only what its list points to.
+        unsafe {
+            let fd = |fd| BorrowedFd::borrow_raw(fd);
             match self.op {
-                Op::Read(at) => libc::preadv(at.fd, list, count, at.offset as i64),
-                Op::Write(at) => libc::pwritev(at.fd, list, count, at.offset as i64),
-                Op::Sync { fd, data_only } if data_only => libc::fdatasync(fd) as isize,
-                Op::Sync { fd, .. } => libc::fsync(fd) as isize,
-                Op::Unlink { dir, name } => libc::unlinkat(dir, name, 0) as isize,
-                Op::Verify(_) => self.bytes() as isize,
+                Op::Read(at) => {
+                    let list = at.buffers.cast_mut() as *mut [IoSliceMut<'_>];
+                    io::preadv(fd(at.fd), &mut *list, at.offset)
+                }
+                Op::Write(at) => {
+                    io::pwritev(fd(at.fd), &*(at.buffers as *const [IoSlice<'_>]), at.offset)
+                }
+                Op::Sync { fd: raw, data_only } if data_only => fs::fdatasync(fd(raw)).map(|()| 0),
+                Op::Sync { fd: raw, .. } => fs::fsync(fd(raw)).map(|()| 0),
+                Op::Unlink { dir, name } => {
+                    fs::unlinkat(fd(dir), CStr::from_ptr(name), AtFlags::empty()).map(|()| 0)
+                }
+                Op::Verify(_) => Ok(self.bytes()),
             }
-        };
-        usize::try_from(result)
-            .map_err(|_| Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO))
+        }
     }
 
     fn passes(&self, check: &Check) -> bool {
@@ -175,9 +186,11 @@ impl Request {
     /// Asks the kernel to start fetching what a read will want.
     pub(crate) fn hint(&self) {
         if let Op::Read(at) = self.op {
-            let (offset, length) = (at.offset as i64, self.bytes() as i64);
-            // SAFETY: touches no memory. A refused hint costs only speed.
-            unsafe { libc::posix_fadvise(at.fd, offset, length, libc::POSIX_FADV_WILLNEED) };
+            // SAFETY: the descriptor is open by the contract of `new`.
+            let fd = unsafe { BorrowedFd::borrow_raw(at.fd) };
+            let length = NonZeroU64::new(self.bytes() as u64);
+            // A refused hint costs only speed.
+            let _ = fs::fadvise(fd, at.offset, length, Advice::WillNeed);
         }
     }
 }

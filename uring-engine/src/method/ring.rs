@@ -11,7 +11,11 @@ use std::{
 };
 
 use liburing_rs as sys;
-use rustix::io::Errno;
+use rustix::{
+    event::PollFlags,
+    fs::{CWD, OFlags},
+    io::Errno,
+};
 
 use super::{Op, Request, Transfer, chunks::Chunks};
 
@@ -25,13 +29,18 @@ pub(super) struct Ring {
     chunks: Option<Chunks>,
 }
 
-/// A request that moves no data, and refers to nothing that could go away.
+/// A request that moves no data, and points to no memory that could go away.
 #[derive(Clone, Copy)]
-pub(super) enum Chore {
+pub(super) enum Chore<'a> {
+    /// Does nothing, in a bounded worker.
+    Nothing,
+    /// Waits until a descriptor can be read or written, in a worker of the pool that would take
+    /// forced I/O on it.
+    Poll(BorrowedFd<'a>),
     /// Opens a path for reading, in a bounded worker.
     Open(&'static CStr),
     /// Copies a byte from one pipe to another, in an unbounded worker.
-    Tee(BorrowedFd<'static>, BorrowedFd<'static>),
+    Tee(BorrowedFd<'a>, BorrowedFd<'a>),
     /// Cancels the request that has this user data.
     Cancel(u64),
 }
@@ -74,8 +83,8 @@ impl Ring {
         Ok(Self { raw, chunks: None })
     }
 
-    /// Queues `request`, with its token as user data. Returns false if the submission queue is full.
-    pub(super) fn push(&mut self, request: &Request) -> bool {
+    /// Queues `request`. Returns false if the submission queue is full.
+    pub(super) fn push(&mut self, request: &Request, user_data: u64) -> bool {
         // SAFETY: the ring is set up, and the entry is ours until it is submitted. What it points
         // to lives until the completion, by the contract of `Request::new`.
         unsafe {
@@ -110,13 +119,13 @@ impl Ring {
             if request.hand_over {
                 (*sqe).flags |= sys::IOSQE_ASYNC as u8;
             }
-            (*sqe).user_data = request.token();
+            (*sqe).user_data = user_data;
         }
         true
     }
 
     /// Like `push`, for a chore.
-    pub(super) fn push_chore(&mut self, chore: Chore, user_data: u64) -> bool {
+    pub(super) fn push_chore(&mut self, chore: Chore<'_>, user_data: u64) -> bool {
         // SAFETY: the ring is set up, and the entry is ours until it is submitted. What it points
         // to is static.
         unsafe {
@@ -125,9 +134,14 @@ impl Ring {
                 return false;
             }
             match chore {
+                Chore::Nothing => sys::io_uring_prep_nop(sqe),
+                Chore::Poll(file) => {
+                    let events = (PollFlags::IN | PollFlags::OUT).bits();
+                    sys::io_uring_prep_poll_add(sqe, file.as_raw_fd(), events.into());
+                }
                 Chore::Open(path) => {
-                    let flags = libc::O_RDONLY | libc::O_CLOEXEC;
-                    sys::io_uring_prep_openat(sqe, libc::AT_FDCWD, path.as_ptr(), flags, 0);
+                    let flags = (OFlags::RDONLY | OFlags::CLOEXEC).bits() as i32;
+                    sys::io_uring_prep_openat(sqe, CWD.as_raw_fd(), path.as_ptr(), flags, 0);
                 }
                 Chore::Tee(from, to) => {
                     sys::io_uring_prep_tee(sqe, from.as_raw_fd(), to.as_raw_fd(), 1, 0);

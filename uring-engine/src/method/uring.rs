@@ -1,4 +1,7 @@
 //! The `io_uring` method.
+//!
+//! No request depends on a kernel worker. One for which the host allows none ends with `ECANCELED`,
+//! and one that gets none for long is cancelled. Either is then run as a blocking call.
 
 use std::{
     collections::VecDeque,
@@ -7,7 +10,7 @@ use std::{
     ptr::NonNull,
     rc::Rc,
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustix::{
@@ -16,7 +19,12 @@ use rustix::{
     thread::{CapabilitySet, capabilities},
 };
 
-use super::{Bell, Completion, Method, Op, Request, io_wq::IoWq, refusal, ring::Ring};
+use super::{
+    Bell, Completion, Method, Op, Request,
+    io_wq::IoWq,
+    refusal,
+    ring::{Chore, Ring},
+};
 use crate::Error;
 
 /// Submission entries. Any number of requests may be in flight: this only limits a batch.
@@ -27,12 +35,40 @@ const FEWEST_ENTRIES: u32 = 8;
 const REGISTERED_FILES: u64 = 1024;
 /// How often, a millisecond apart, to try again when the kernel is short of memory.
 const RETRIES: u32 = 1000;
+/// How long a wait may bring nothing before requests are taken back from the workers' queue.
+const STALL: Duration = Duration::from_millis(500);
+/// How long to do without workers after a request has had none. Each failed try takes some 30 ms.
+const SHORTAGE: Duration = Duration::from_secs(1);
+/// The user data of a chore.
+const CHORE: u64 = u64::MAX;
+
+/// A time in which requests get no worker.
+#[derive(Clone, Copy)]
+struct Shortage {
+    until: Instant,
+    /// The kernel hands even inline reads over, as it does on tmpfs.
+    reads_too: bool,
+}
+
+/// Whether the kernel is likely to give a request to a worker.
+fn needs_worker(request: &Request) -> bool {
+    request.hand_over || !matches!(request.op(), Op::Read(_))
+}
 
 pub(super) struct Uring {
     ring: Ring,
-    /// Requests that a full submission queue keeps out of the ring for now.
-    backlog: VecDeque<Request>,
-    in_flight: u32,
+    /// The requests in flight, indexed by their user data.
+    requests: Vec<Option<Request>>,
+    vacant: Vec<usize>,
+    /// How many of them need a worker.
+    handed_over: u32,
+    /// Those that a full submission queue keeps out of the ring for now.
+    backlog: VecDeque<usize>,
+    /// Requests that are to be run as blocking calls, at the next reap.
+    blocking: Vec<Request>,
+    /// The latest shortage.
+    shortage: Option<Shortage>,
+    bell: Option<Bell>,
     /// `None` if the kernel has no cap on workers.
     workers: Option<Rc<IoWq>>,
     /// The size of the file table.
@@ -68,8 +104,13 @@ impl Uring {
         Ok(Self {
             files: ring.create_file_table(files).map_or(0, |()| files),
             ring,
+            requests: Vec::new(),
+            vacant: Vec::new(),
+            handed_over: 0,
             backlog: VecDeque::new(),
-            in_flight: 0,
+            blocking: Vec::new(),
+            shortage: None,
+            bell: None,
             workers,
         })
     }
@@ -77,7 +118,9 @@ impl Uring {
     fn enter(&mut self, wait: bool) -> io::Result<()> {
         for _ in 0..RETRIES {
             let entered = match &self.workers {
-                Some(workers) if wait => workers.wait(&mut self.ring),
+                Some(workers) if self.handed_over > 0 || workers.has_parked() => {
+                    workers.enter(&mut self.ring, wait.then_some(STALL))
+                }
                 _ => self.ring.enter(wait),
             };
             match entered {
@@ -92,35 +135,114 @@ impl Uring {
         Err(Errno::AGAIN.into())
     }
 
+    #[inline]
+    fn shortage(&self) -> Option<Shortage> {
+        (self.shortage).filter(|shortage| Instant::now() < shortage.until)
+    }
+
+    /// Puts a request in the ring. Returns false if the submission queue is full.
+    fn queue(&mut self, index: usize) -> bool {
+        let request = self.requests[index].as_ref();
+        (self.ring).push(request.expect("a request in flight"), index as u64)
+    }
+
     fn collect(&mut self, done: &mut Vec<Completion>) {
-        self.ring.drain(|token, result| {
-            self.in_flight -= 1;
-            done.push(Completion {
-                token,
-                result,
-                verified: false,
-            });
+        self.ring.drain(|user_data, result| {
+            if user_data == CHORE {
+                return;
+            }
+            let request = self.requests[user_data as usize].take();
+            let request = request.expect("each request completes once");
+            self.vacant.push(user_data as usize);
+            self.handed_over -= u32::from(needs_worker(&request));
+            match result {
+                Err(Errno::CANCELED) => {
+                    self.shortage = Some(Shortage {
+                        until: Instant::now() + SHORTAGE,
+                        reads_too: !needs_worker(&request)
+                            || self.shortage.is_some_and(|earlier| earlier.reads_too),
+                    });
+                    self.blocking.push(request);
+                }
+                // Cancelling interrupts a request that has started.
+                Err(Errno::INTR) => self.blocking.push(request),
+                result => done.push(Completion {
+                    token: request.token(),
+                    result,
+                    verified: false,
+                }),
+            }
         });
+        if !self.blocking.is_empty() {
+            done.extend(self.blocking.drain(..).map(Request::run));
+        }
+    }
+
+    /// Submits, and waits until there is a completion in `done`.
+    fn wait(&mut self, done: &mut Vec<Completion>) -> io::Result<()> {
+        let (before, mut stalled_at) = (done.len(), None);
+        while done.len() == before {
+            // The first wait is nearly always the last, and reads no clock.
+            self.enter(true)?;
+            self.collect(done);
+            if done.len() == before {
+                let now = Instant::now();
+                if now >= *stalled_at.get_or_insert(now + STALL) {
+                    self.take_back();
+                    stalled_at = None;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Lifts the engine's limits on workers, and cancels the requests that the policy gave to them.
+    #[cold]
+    fn take_back(&mut self) {
+        if (self.workers.as_ref()).is_some_and(|workers| workers.give_way(&mut self.ring)) {
+            // The kernel starts a worker only for a new request.
+            self.ring.push_chore(Chore::Nothing, CHORE);
+        }
+        for (index, request) in (0..).zip(&self.requests) {
+            if request.as_ref().is_some_and(|request| request.hand_over) {
+                // What does not fit is cancelled at the next stall.
+                self.ring.push_chore(Chore::Cancel(index), CHORE);
+            }
+        }
     }
 }
 
 impl Method for Uring {
-    fn push(&mut self, request: Request) {
-        self.in_flight += 1;
-        if let Some(workers) = &self.workers
-            && (request.hand_over || !matches!(request.op(), Op::Read(_)))
-        {
-            workers.note_request(self.in_flight);
+    fn push(&mut self, mut request: Request) {
+        // The policy's `complete` says where to verify, even after a blocking call.
+        request.check = None;
+        if let Some(shortage) = self.shortage() {
+            request.hand_over = false;
+            if shortage.reads_too || needs_worker(&request) {
+                self.bell.iter().for_each(Bell::ring);
+                return self.blocking.push(request);
+            }
         }
-        if !self.backlog.is_empty() || !self.ring.push(&request) {
-            self.backlog.push_back(request);
+        if needs_worker(&request) {
+            self.handed_over += 1;
+            if let Some(workers) = &self.workers {
+                workers.note_request(self.handed_over);
+            }
+        }
+        let index = self.vacant.pop().unwrap_or_else(|| {
+            self.requests.push(None);
+            self.requests.len() - 1
+        });
+        self.requests[index] = Some(request);
+        if !self.backlog.is_empty() || !self.queue(index) {
+            self.backlog.push_back(index);
         }
     }
 
     fn submit(&mut self) -> io::Result<()> {
         loop {
-            while let Some(request) = self.backlog.front()
-                && self.ring.push(request)
+            while let Some(&index) = self.backlog.front()
+                && self.queue(index)
             {
                 self.backlog.pop_front();
             }
@@ -142,9 +264,12 @@ impl Method for Uring {
         }
         self.collect(done);
         if wait {
+            if done.len() == before {
+                self.wait(done)?;
+            }
             // Even with completions in hand, queued requests must start.
-            while done.len() == before || self.ring.has_queued() {
-                self.enter(done.len() == before)?;
+            while self.ring.has_queued() {
+                self.enter(false)?;
                 self.collect(done);
             }
         } else if self.ring.has_deferred() {
@@ -159,9 +284,22 @@ impl Method for Uring {
 
     fn watch(&mut self, bell: &Bell) -> io::Result<()> {
         if let Some(workers) = &self.workers {
-            workers.stop_parking(&mut self.ring);
+            workers.stop_limiting(&mut self.ring);
         }
+        self.bell = Some(bell.clone());
         Ok(self.ring.signal(bell.as_fd())?)
+    }
+
+    fn has_workers(&self) -> bool {
+        self.shortage().is_none()
+    }
+
+    fn note(&self) -> Option<String> {
+        self.shortage.map(|_| {
+            "did some I/O inline, since no kernel worker was to be had; \
+             the limit on tasks (ulimit -u, pids.max) may be too low"
+                .into()
+        })
     }
 
     fn set_workers(&mut self, cap: Option<u32>) {

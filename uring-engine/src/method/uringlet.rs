@@ -16,7 +16,6 @@ use std::{
 };
 
 use super::{Bell, Completion, Method, Op, Request};
-use crate::Error;
 use crew::{Crew, Submitter};
 
 pub(super) struct Uringlet {
@@ -26,11 +25,8 @@ pub(super) struct Uringlet {
 }
 
 impl Uringlet {
-    pub(super) fn new() -> Result<Self, Error> {
-        let (crew, submitter, completions) = Crew::start().map_err(|error| Error::Host {
-            action: "start a thread for the uringlet method".into(),
-            error,
-        })?;
+    pub(super) fn new() -> io::Result<Self> {
+        let (crew, submitter, completions) = Crew::start()?;
         Ok(Self {
             crew,
             submitter,

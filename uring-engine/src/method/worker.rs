@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{Bell, Completion, Method, Request, inbox::Inbox};
-use crate::lock;
+use crate::{fork::Origin, lock};
 
 /// The most threads when the policy names no cap.
 const DEFAULT_CAP: usize = 8;
@@ -23,6 +23,7 @@ pub(crate) struct Workers {
     queued: Vec<Request>,
     /// Whether the crew serves this method alone.
     private: bool,
+    origin: Origin,
 }
 
 struct Crew {
@@ -55,11 +56,16 @@ impl Workers {
     ///
     /// It is for `Op::Verify`, which waits for nothing, so the pool never waits for itself.
     pub(crate) fn completion_pool() -> Self {
-        static CREW: LazyLock<Arc<Mutex<Crew>>> = LazyLock::new(|| {
+        fn crew() -> Arc<Mutex<Crew>> {
             let cores = thread::available_parallelism().map_or(1, usize::from);
             Crew::new("ringtune-verify", cores)
-        });
-        Self::with(Arc::clone(&CREW), false)
+        }
+        static CREW: LazyLock<Arc<Mutex<Crew>>> = LazyLock::new(crew);
+        // In a child of `fork`, the shared crew counts threads that are not there.
+        match Origin::FIRST.is_forked() {
+            true => Self::with(crew(), false),
+            false => Self::with(Arc::clone(&CREW), false),
+        }
     }
 
     fn with(crew: Arc<Mutex<Crew>>, private: bool) -> Self {
@@ -68,6 +74,7 @@ impl Workers {
             inbox: Arc::default(),
             queued: Vec::new(),
             private,
+            origin: Origin::here(),
         }
     }
 
@@ -132,6 +139,7 @@ impl Method for Workers {
     }
 
     fn submit(&mut self) -> io::Result<()> {
+        self.origin.check()?;
         for request in self.queued.drain(..) {
             Self::dispatch(&self.crew, request, &self.inbox);
         }
@@ -139,6 +147,7 @@ impl Method for Workers {
     }
 
     fn reap(&mut self, wait: bool, done: &mut Vec<Completion>) -> io::Result<()> {
+        self.origin.check()?;
         if wait {
             self.submit()?;
         }

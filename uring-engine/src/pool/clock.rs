@@ -33,8 +33,8 @@ impl ClockPool {
         Ok(Self {
             memory: Memory::new(block_size * slots)?,
             block_size,
-            table: Table::new(slots),
-            free: FreeSlots::all(slots),
+            table: Table::new(slots)?,
+            free: FreeSlots::all(slots)?,
             hand: 0,
         })
     }

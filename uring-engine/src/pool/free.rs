@@ -1,6 +1,9 @@
 //! The slots that hold nothing.
 
+use std::io;
+
 use super::Slot;
+use crate::memory::filled;
 
 /// How many gaps that are too short to look at before settling for scattered slots.
 const GAPS_TO_TRY: usize = 32;
@@ -17,18 +20,19 @@ pub(super) struct FreeSlots {
 }
 
 impl FreeSlots {
-    pub(super) fn all(count: usize) -> Self {
-        let mut words = vec![u64::MAX; count / 64];
-        words.push((1 << (count % 64)) - 1);
-        Self {
+    pub(super) fn all(count: usize) -> io::Result<Self> {
+        let mut words = filled(u64::MAX, count / 64 + 1)?;
+        words[count / 64] = (1 << (count % 64)) - 1;
+        Ok(Self {
             words,
             count,
             lowest: 0,
-        }
+        })
     }
 
     #[inline]
     pub(super) fn insert(&mut self, slot: Slot) {
+        debug_assert_eq!(self.run_in_word(slot.index()), 0, "{slot:?} is freed twice");
         self.words[slot.index() / 64] |= 1 << (slot.0 % 64);
         self.count += 1;
         self.lowest = self.lowest.min(slot.index());
@@ -97,7 +101,7 @@ mod tests {
 
     #[test]
     fn a_run_is_preferred_to_lower_scattered_slots() {
-        let mut free = FreeSlots::all(256);
+        let mut free = FreeSlots::all(256).unwrap();
         assert_eq!(take(&mut free, 300), Vec::from_iter(0..256));
         for slot in [3, 5, 255].into_iter().chain(60..200) {
             free.insert(Slot(slot));

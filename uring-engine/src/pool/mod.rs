@@ -43,6 +43,9 @@ pub enum Access {
 /// errors. A slot is *held* from when `find` or `claim` gives it out until `release`, which is
 /// called once, however often the slot was found in between.
 ///
+/// A panic in a call passes through to the engine's caller. The pool is then never called again,
+/// and streams give [`Error::PoolPanicked`](crate::Error::PoolPanicked).
+///
 /// # Safety
 ///
 /// - `memory` and `block_size` always give the same answers. The memory is initialised, writable,

@@ -1,7 +1,9 @@
 //! Which block each slot stands for.
 
+use std::io;
+
 use super::Slot;
-use crate::BlockId;
+use crate::{BlockId, memory::filled};
 
 const END: u32 = u32::MAX;
 /// How many buckets are used until half as many blocks are in the table. A bulk scan stays below
@@ -27,19 +29,19 @@ struct Node<T> {
 }
 
 impl<T: Copy + Default> Table<T> {
-    pub(super) fn new(slots: usize) -> Self {
+    pub(super) fn new(slots: usize) -> io::Result<Self> {
         let vacant = Node {
             block: None,
             next: END,
             notes: T::default(),
         };
         let buckets = (2 * slots).next_power_of_two();
-        Self {
+        Ok(Self {
             mask: buckets.min(FIRST_BUCKETS) - 1,
             count: 0,
-            buckets: vec![END; buckets],
-            nodes: vec![vacant; slots],
-        }
+            buckets: filled(END, buckets)?,
+            nodes: filled(vacant, slots)?,
+        })
     }
 
     /// Each stretch of a file that is as long as the table starts at a scattered bucket. So
@@ -145,7 +147,7 @@ mod tests {
             file: FileId(NonZeroU64::MIN.saturating_add((index % 3).into())),
             number: u64::from(index) * 5,
         };
-        let mut table = Table::<()>::new(5000);
+        let mut table = Table::<()>::new(5000).unwrap();
         (0..5000).for_each(|index| table.insert(Slot(index), block(index)));
         assert!(table.mask >= FIRST_BUCKETS);
         (0..5000)

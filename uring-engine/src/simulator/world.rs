@@ -101,6 +101,7 @@ impl World {
         self.change_policy();
         for _ in 0..steps {
             self.step();
+            self.engine.core().audit();
         }
         self.consumers.clear();
         for block in std::mem::take(&mut self.held) {

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, fmt, iter::Fuse};
 
-use super::{Ahead, Next, ReadStream, Source, StreamOptions};
+use super::{Ahead, Next, ReadStream, Source, StreamOptions, holds::Holds};
 use crate::{Block, BlockId, Engine, Error};
 
 /// The most batches that adaptive yielding lets look-ahead be in front, besides finishing a read.
@@ -52,6 +52,8 @@ struct Batches<I, V> {
     rows: VecDeque<Row<V>>,
     /// The blocks that the stream has yet to take, with their batches.
     blocks: VecDeque<(BlockId, u64)>,
+    /// Positions are batches.
+    holds: Holds,
     latest: Option<BlockId>,
     loaded: u64,
     /// The latest batch that had a row with a block.
@@ -80,6 +82,8 @@ where
                 }
                 Some(id) => {
                     self.latest = block;
+                    self.holds
+                        .add(id.file, batch, self.current.saturating_sub(1));
                     self.blocks.push_back((id, batch));
                     Need::Next
                 }
@@ -167,6 +171,7 @@ where
             yielding,
             rows: VecDeque::new(),
             blocks: VecDeque::new(),
+            holds: Holds::new(engine),
             latest: None,
             loaded: 0,
             fruitful: 0,

@@ -77,13 +77,14 @@ fn bytes_left(core: &Core, id: BlockId) -> Option<u64> {
 #[cold]
 fn error_in(core: &Core, id: BlockId, error: impl FnOnce(PathBuf, u64) -> Error) -> Error {
     match core.files.get(id.file) {
-        Some(file) => error(file.descriptor.path.clone(), id.number),
+        Some(file) => error(file.info.path.clone(), id.number),
         None => Error::Closed { block: id.number },
     }
 }
 
 impl Lookahead {
     pub(super) fn open(core: &mut Core, options: StreamOptions) -> Self {
+        core.release_dropped_files();
         core.meter.open();
         core.epoch += 1;
         core.refresh();
@@ -105,6 +106,7 @@ impl Lookahead {
     pub(super) fn close(&mut self, core: &mut Core) {
         self.clear(core);
         core.meter.close();
+        core.release_dropped_files();
         core.epoch += 1;
     }
 
@@ -116,10 +118,10 @@ impl Lookahead {
     }
 
     /// Waits for the reads in flight, and gives up everything that was ahead.
-    fn clear(&mut self, core: &mut Core) {
+    pub(super) fn clear(&mut self, core: &mut Core) {
         self.end_poll(core);
         for entry in self.queue.drain(..) {
-            if entry.kind != Kind::Refused {
+            if entry.kind != Kind::Refused && core.is_usable() {
                 // If the wait fails, the slot stays held for as long as it is being read.
                 let _ = core.wait(entry.slot);
                 core.pins.unpin(entry.slot);
@@ -146,7 +148,8 @@ impl Lookahead {
     }
 
     #[cold]
-    fn follow_limits(&mut self, core: &Core) {
+    fn follow_limits(&mut self, core: &mut Core) {
+        core.release_dropped_files();
         self.epoch = core.epoch;
         let (policy, share) = limits(core, &self.options);
         self.distance.set_limits(&policy, share);
@@ -301,6 +304,15 @@ impl Lookahead {
                 found.is_none()
             })
             .count() as u32;
+        let closed = |core: &Core| {
+            core.files
+                .get(first.file)
+                .is_some_and(|file| !file.has_descriptor())
+        };
+        if misses > 0 && closed(core) {
+            found.into_iter().for_each(|slot| core.pins.unpin(slot));
+            return self.reopen(core, first);
+        }
         let started = match misses {
             0 => 0,
             _ => self.read(core, first, misses, left),
@@ -320,6 +332,20 @@ impl Lookahead {
             }
             let slots = core.pins.capacity();
             let error = |path, block| Error::PoolFull { path, block, slots };
+            self.refuse(first, error_in(core, first, error));
+        }
+        true
+    }
+
+    /// Gets the first pending block's file a descriptor, or else refuses the block. Returns false
+    /// if that is to wait until the reads in flight have given theirs up.
+    #[cold]
+    fn reopen(&mut self, core: &mut Core, first: BlockId) -> bool {
+        if !core.make_room_for_file() && !self.queue.is_empty() {
+            return false;
+        }
+        if let Err(error) = core.reopen_file(first.file) {
+            let error = |path, block| Error::Read { path, block, error };
             self.refuse(first, error_in(core, first, error));
         }
         true

@@ -1,6 +1,7 @@
 //! Read streams: block numbers go in, and blocks come out in the same order.
 
 mod distance;
+mod holds;
 mod index;
 mod lookahead;
 mod source;
@@ -8,13 +9,14 @@ mod stripe;
 
 use std::{collections::VecDeque, fmt, task::Poll};
 
+use holds::Holds;
 pub use index::{IndexScan, Yielding};
 use lookahead::{Lookahead, Pinned};
 use ringtune_model::{Complete, Policy, Ramp};
 pub use source::{Ahead, Next, Source, from_fn};
 pub use stripe::Stripe;
 
-use crate::{Access, Block, Engine, Error};
+use crate::{Access, Block, BlockId, Engine, Error};
 
 /// How a stream uses the pool, and how it starts.
 #[derive(Clone, Copy, Debug)]
@@ -91,6 +93,9 @@ pub struct ReadStream<S: Source> {
     source: S,
     /// The values of the blocks that are ahead, in order.
     values: VecDeque<S::Value>,
+    /// How many values have entered `values`.
+    named: u64,
+    holds: Holds,
     flow: Flow,
     engine: Engine,
 }
@@ -105,6 +110,8 @@ impl<S: Source> ReadStream<S> {
             lookahead,
             source,
             values: VecDeque::new(),
+            named: 0,
+            holds: Holds::new(&engine),
             flow: Flow::Running,
             engine,
         }
@@ -131,7 +138,9 @@ impl<S: Source> ReadStream<S> {
 
     /// Starts reading ahead now, for a consumer that will be busy before it asks for a block.
     pub fn prefetch(&mut self) {
-        self.lookahead.refresh(&mut self.engine.core());
+        if !self.refresh() {
+            return;
+        }
         self.look_ahead();
         // The reads stay queued, so whoever waits for one meets the same error.
         let _ = self.engine.core().submit();
@@ -162,6 +171,7 @@ impl<S: Source> ReadStream<S> {
     pub fn reset(&mut self) {
         self.lookahead.reset(&mut self.engine.core());
         self.values.clear();
+        self.holds.clear();
         self.flow = Flow::Running;
     }
 
@@ -178,14 +188,16 @@ impl<S: Source> ReadStream<S> {
     /// Only small values pass between this and the slow paths, so a block is built in registers.
     #[inline(always)]
     fn deliver(&mut self, wait: bool) -> Poll<Option<Delivery<S::Value>>> {
-        self.lookahead.refresh(&mut self.engine.core());
+        if !self.refresh() {
+            return Poll::Ready(self.refuse().map(|(error, value)| (Err(*error), value)));
+        }
         if self.lookahead.at_rest()
             && let Some((id, value)) = self.ask()
         {
             let hit = self.lookahead.hit(&mut self.engine.core(), id);
             match hit {
                 Some(pinned) => return Poll::Ready(Some((Ok(self.block(pinned)), value))),
-                None => self.values.push_back(value),
+                None => self.accept(id, value),
             }
         }
         if self.lookahead.pinned() == 0 || self.lookahead.wants_more() {
@@ -201,11 +213,38 @@ impl<S: Source> ReadStream<S> {
         })
     }
 
+    /// Picks up what has changed since the last call. Returns whether the engine can still read.
+    #[inline(always)]
+    fn refresh(&mut self) -> bool {
+        let mut core = self.engine.core();
+        self.lookahead.refresh(&mut core);
+        core.is_usable()
+    }
+
+    /// Answers the next block with the reason why the engine can read no more.
+    #[cold]
+    fn refuse(&mut self) -> Option<(Box<Error>, S::Value)> {
+        self.lookahead.clear(&mut self.engine.core());
+        let value = self.values.pop_front().or_else(|| Some(self.ask()?.1))?;
+        Some((Box::new(self.engine.core().check().err()?), value))
+    }
+
+    /// Keeps a block's value, and its file, until the block is delivered.
+    #[inline]
+    fn accept(&mut self, id: BlockId, value: S::Value) {
+        let delivered = self.named - self.values.len() as u64;
+        self.holds.add(id.file, self.named, delivered);
+        self.values.push_back(value);
+        self.named += 1;
+    }
+
     #[inline(never)]
     fn top_up(&mut self) {
         let dry = self.lookahead.pinned() == 0;
         self.look_ahead();
-        if dry {
+        if self.values.is_empty() {
+            self.holds.clear();
+        } else if dry {
             self.lookahead.note_stall(&self.engine.core());
         }
     }
@@ -216,7 +255,7 @@ impl<S: Source> ReadStream<S> {
     }
 
     #[inline]
-    fn ask(&mut self) -> Option<(crate::BlockId, S::Value)> {
+    fn ask(&mut self) -> Option<(BlockId, S::Value)> {
         if self.flow == Flow::Running {
             match self.source.next_block(&self.lookahead.ahead()) {
                 Next::Block(id, value) => return Some((id, value)),
@@ -244,7 +283,7 @@ impl<S: Source> ReadStream<S> {
             }
             let next = self.lookahead.take_unget().or_else(|| {
                 let (id, value) = self.ask()?;
-                self.values.push_back(value);
+                self.accept(id, value);
                 Some(id)
             });
             let Some(id) = next else {

@@ -1,18 +1,19 @@
 //! What tuners have learned, by regime.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use ringtune_model::profile::Entry;
 use ringtune_model::{Direction, Profile, Regime};
 
 use super::study::Study;
+use crate::fork::{Guard, Lock};
 
 /// The best policy known for each regime of one direction, with any trial that is under way.
 ///
 /// Clones share their contents, so tuners of short-lived processes finish each other's trials.
 #[derive(Clone, Debug, Default)]
-pub struct Memory(Arc<Mutex<BTreeMap<Regime, Study>>>);
+pub struct Memory(Arc<Lock<BTreeMap<Regime, Study>>>);
 
 impl Memory {
     /// What `profile` holds for `direction`.
@@ -26,7 +27,7 @@ impl Memory {
             .entries
             .iter()
             .filter(|entry| entry.direction == direction);
-        Self(Arc::new(Mutex::new(entries.map(study).collect())))
+        Self(Arc::new(Lock::new(entries.map(study).collect())))
     }
 
     /// The entries of a profile for `direction`. The regime that has run longest is first.
@@ -47,7 +48,7 @@ impl Memory {
         self.studies().is_empty()
     }
 
-    pub(super) fn studies(&self) -> MutexGuard<'_, BTreeMap<Regime, Study>> {
-        crate::lock(&self.0)
+    pub(super) fn studies(&self) -> Guard<'_, BTreeMap<Regime, Study>> {
+        self.0.lock()
     }
 }

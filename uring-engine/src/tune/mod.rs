@@ -33,7 +33,9 @@ mod watch;
 pub use autopilot::Autopilot;
 pub use config::Config;
 pub use memory::Memory;
-pub use ringtune_model::{Activity, Change, KeySet, Observation, Regime, TunerStatus};
+#[doc(hidden)]
+pub use ringtune_model::Observation;
+pub use ringtune_model::{Activity, Change, KeySet, Regime, TunerStatus};
 pub use tuner::Tuner;
 
 /// A millisecond, in the nanoseconds that the tuner counts.

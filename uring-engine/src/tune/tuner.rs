@@ -78,11 +78,13 @@ impl Tuner {
     }
 
     /// The policy to apply until the next observation.
+    #[doc(hidden)]
     pub fn policy(&self) -> Policy {
         self.slice().map_or(self.incumbent, |slice| slice.policy)
     }
 
     /// How long to wait before the next observation.
+    #[doc(hidden)]
     pub fn patience(&self) -> Duration {
         let holding_ns = match self.regime {
             None => WATCHING_NS,
@@ -116,6 +118,7 @@ impl Tuner {
     }
 
     /// Takes in what happened since the last observation.
+    #[doc(hidden)]
     pub fn observe(&mut self, seen: &Observation) {
         self.clock_ns = self.clock_ns.saturating_add(seen.elapsed_ns);
         self.idle_ns = if seen.ios > 0 {
