@@ -473,7 +473,7 @@ fn under_a_tight_limit_it_gives_its_report_or_names_the_limit() {
             0,
         ),
         ("fsize", "ulimit -f", vec![0, 100, 1 << 20], 0),
-        ("nproc", "ulimit -u", vec![1, 30_000], NOBODY),
+        ("nproc", "ulimit -u", vec![1, 4096], NOBODY),
     ];
     for (resource, name, values, user) in limits {
         let mut reports = 0;
