@@ -37,6 +37,7 @@ mod pool;
 #[cfg(test)]
 mod simulator;
 mod stream;
+mod threading;
 pub mod tune;
 pub mod write;
 

@@ -3,16 +3,19 @@
 use std::{
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    sync::{
-        Arc, Condvar, Mutex, OnceLock, PoisonError,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, OnceLock, PoisonError},
 };
 
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::Completion;
-use crate::lock;
+use crate::{
+    lock,
+    threading::{
+        Condvar, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 /// A descriptor that is readable from when it is rung until it is silenced.
 #[derive(Clone, Debug)]

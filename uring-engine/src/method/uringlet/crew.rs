@@ -6,19 +6,20 @@
 use std::{
     collections::VecDeque,
     hint, io,
-    sync::{
-        Arc, Mutex, OnceLock,
-        atomic::{AtomicBool, AtomicU64, Ordering::*},
-        mpsc::{self, Receiver, SyncSender},
-    },
-    thread::{self, Thread},
-    time::{Duration, Instant},
+    sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use super::seat::{Apart, Call, Seat};
 use crate::{
     lock,
     method::{Bell, Completion, Op, Request},
+    threading::{
+        Instant, Mutex,
+        atomic::{AtomicBool, AtomicU64, Ordering::*},
+        mpsc::{self, Receiver, SyncSender},
+        thread::{self, Thread},
+    },
 };
 
 /// A call that lasts this long counts as blocked. Nobody spins for longer.

@@ -1,6 +1,6 @@
 //! Who owns the submission queue.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use crate::threading::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 const VACANT: u64 = 0;
 /// Vacant, and a worker has been sent for.
