@@ -1,7 +1,6 @@
 //! `ringtune steer`: starts a command with the library preloaded, and steers all that it starts.
 
 use std::ffi::OsString;
-use std::io::{self, Seek};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,14 +13,13 @@ use ringtune_model::kernel::Snapshot;
 use ringtune_model::profile::Machine;
 use ringtune_model::{Direction, Profile, text};
 use signal_hook::consts::SIGHUP;
-use tempfile::NamedTempFile;
 use uring_engine::tune::Memory;
 
 use super::fleet::Untouched;
 use super::program::{self, Program};
 use super::report::Report;
 use super::{Board, Steering, Terms, library, terms};
-use crate::launch::{self, Launch};
+use crate::launch::{self, HeldOutput, Launch};
 use crate::live::{self, Live, Source};
 use crate::mode::Mode;
 use crate::os::memory::Unfinished;
@@ -102,15 +100,10 @@ impl Steer {
         let launch = variables
             .iter()
             .fold(launch, |launch, (name, value)| launch.env(name, value));
-        // The dashboard needs the terminal to itself. The file has a name, as the program may outlive us.
-        let held_output = live
-            .has_dashboard()
-            .then(|| NamedTempFile::with_prefix_in("ringtune-output-", "/var/tmp"));
-        let held_output = held_output
-            .transpose()
-            .context("cannot make a file for the command's output; try --plain")?;
+        // The dashboard needs the terminal to itself.
+        let held_output = live.has_dashboard().then(HeldOutput::new).transpose()?;
         let held = match &held_output {
-            Some(file) => launch.output_to(file.as_file())?,
+            Some(output) => launch.output_to(output.file())?,
             None if live.json_on_stdout() => launch.stdout_to_stderr(),
             None => launch,
         }
@@ -155,8 +148,13 @@ impl Steer {
         let detached = !session.program.has_ended();
         // What runs on names the library to every command that it starts.
         preload.disable_cleanup(detached);
-        if let Some(file) = held_output {
-            hand_back(file, detached);
+        let program = &session.program;
+        match held_output {
+            Some(output) if detached => {
+                output.leave_to(*program.running().first().unwrap_or(&program.pid))
+            }
+            Some(output) => output.show(),
+            None => {}
         }
         let status = self.finish(session, &live, detached, warnings);
         ending.and(status)
@@ -274,19 +272,6 @@ impl Steer {
         live.report(&report, &report.to_string())?;
         saved?;
         Ok(program.status.map_or(ExitCode::SUCCESS, launch::exit_code))
-    }
-}
-
-/// Shows what the command printed behind the dashboard, or says where it goes on printing.
-fn hand_back(mut file: NamedTempFile, detached: bool) {
-    if detached {
-        file.disable_cleanup(true);
-        live::note(&format!("its output is in {}", text::path(file.path())));
-    } else {
-        // With nowhere to show it, the report still matters.
-        let _ = file
-            .rewind()
-            .and_then(|()| io::copy(&mut file, &mut io::stderr()));
     }
 }
 
