@@ -54,13 +54,15 @@ fn copy_shares_few_descriptors_among_many_jobs() {
     let dir = in_memory();
     let [from, to] = ["from", "to"].map(|name| dir.path().join(name));
     for number in 0..1500 {
-        let folder = from.join((number / 2).to_string());
+        let folder = from.join(number.to_string());
         fs::create_dir_all(&folder).unwrap();
         fs::write(folder.join(number.to_string()), number.to_string()).unwrap();
     }
-    let command = copy(&from, &to, "--jobs 64 --pool 1MiB");
-    succeed(&mut limited("--nofile=256", &command));
-    assert!(contents(&to) == contents(&from));
+    for (jobs, limit) in [(64, "--nofile=256"), (8, "--nofile=1024")] {
+        let command = copy(&from, &to, &format!("--jobs {jobs} --pool 1MiB"));
+        succeed(&mut limited(limit, &command));
+        remove_equal(&to, &from);
+    }
 }
 
 /// Runs both commands under each limit, and requires each both to pass and to be refused.
@@ -112,6 +114,15 @@ fn remove_equal(copy: &Path, source: &Path) {
 #[test]
 fn a_limit_on_descriptors_is_named() {
     sweep("nofile", 5..24, "ulimit -n");
+}
+
+#[test]
+fn a_limit_on_tasks_is_named() {
+    sweep(
+        "nproc",
+        (1..9).flat_map(|tasks| [tasks; METHODS.len()]),
+        "ulimit -u",
+    );
 }
 
 #[test]

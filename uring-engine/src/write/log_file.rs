@@ -12,14 +12,14 @@ use rustix::{
 };
 
 use super::{WriteFile, WriteStream, file::refusal};
-use crate::Error;
+use crate::{Error, fork::Origin};
 
 const SCAN_BYTES: usize = 64 << 10;
 /// What a disk writes whole or not at all.
 const SECTOR_BYTES: usize = 512;
 
 /// A file that no other log can use while this lives, and the process that locked it.
-pub(super) struct LogFile(pub(super) WriteFile, u32);
+pub(super) struct LogFile(pub(super) WriteFile, Origin);
 
 impl LogFile {
     pub(super) fn lock(file: WriteFile) -> Result<Self, Error> {
@@ -28,7 +28,7 @@ impl LogFile {
                 "another log or program has it locked; close that one first",
             ))),
             // Some filesystems have no locks.
-            _ => Ok(Self(file, std::process::id())),
+            _ => Ok(Self(file, Origin::here())),
         }
     }
 
@@ -79,7 +79,7 @@ impl LogFile {
 impl Drop for LogFile {
     /// A clone of the file, or a forked child, may keep the descriptor open.
     fn drop(&mut self) {
-        if self.1 == std::process::id() {
+        if !self.1.is_forked() {
             let _ = flock(&self.0, FlockOperation::Unlock);
         }
     }

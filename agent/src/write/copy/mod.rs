@@ -164,9 +164,9 @@ impl Args {
         let stopped = &|| stop.is_requested();
         staging.make_folders()?;
         let (files, attributes) = (Vec::from_iter(survey.originals()), Attributes::default());
-        // A file and its copy take a descriptor each.
-        let most_jobs = descriptors::jobs_at_once(2).min(self.jobs);
-        let batch_files = descriptors::files_at_once(most_jobs, 2).min(BATCH_FILES);
+        // A file, its copy and the copy's folder take a descriptor each.
+        let most_jobs = descriptors::jobs_at_once(3).min(self.jobs);
+        let batch_files = descriptors::files_at_once(most_jobs, 3).min(BATCH_FILES);
         let batches: Vec<_> = files.chunks(batch_files as usize).collect();
         let count = (batches.len() as u64).clamp(1, most_jobs);
         let jobs = session::jobs(count, None, stop, |_, halt| {
