@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ringtune_model::Profile;
 use ringtune_tests::product::{self, ringtune};
 use ringtune_tests::slow_disk::{Filesystem, SlowDisk};
 use serde_json::Value;
@@ -44,11 +45,15 @@ fn it_deepens_the_queue_probed_or_not_with_jobs_and_across_short_scans() {
     for options in ["--jobs=1", "--no-probes", "--jobs=2", "--scan-blocks=256"] {
         let report = disk.run(&format!("--direct --duration=2s {options}"));
         let changes = report["tuner"]["changes"].as_array().unwrap();
-        assert!(
-            changes.iter().any(|change| depth(&change["to"]) > 16),
-            "{options}: {}",
-            report["tuner"]
+        let tuner = &report["tuner"];
+        assert_eq!(
+            report["kernel"].is_null(),
+            options == "--no-probes",
+            "{options}"
         );
+        assert!(depth(&report["policy"]) > 16, "{options}: {tuner}");
+        // A prediction alone deepens the queue, so the trials must be seen to run too.
+        assert!(tuner["trials"].as_u64().unwrap() > 0, "{options}: {tuner}");
         assert!(
             report["stream"]["avg_ios_in_flight"].as_f64().unwrap() > 16.0,
             "{options}"
@@ -65,8 +70,12 @@ fn a_pinned_key_does_not_move() {
 
 #[test]
 fn a_bound_on_latency_that_no_queue_can_meet_keeps_it_from_growing() {
-    let report = Disk::new().run("--direct --duration=2s --max-p99=1ms");
-    assert!(depth(&report["policy"]) <= 32, "{}", report["tuner"]);
+    let disk = Disk::new();
+    let [tight, lax] =
+        ["1ms", "10s"].map(|bound| disk.run(&format!("--direct --duration=3s --max-p99={bound}")));
+    assert!(depth(&tight["policy"]) <= 32, "{}", tight["tuner"]);
+    // Any bound turns predictions off, so trials alone have to get this far.
+    assert!(depth(&lax["policy"]) > 32, "{}", lax["tuner"]);
 }
 
 #[test]
@@ -112,11 +121,24 @@ fn what_is_learned_in_each_regime_is_saved_applied_and_tuned_on_from() {
     );
     assert_eq!(saved["machine"]["filesystem"], "ext4");
 
+    // No prediction gives this depth, and only knowing the regime finds an entry that comes last.
+    let mut marked = Profile::load(profile.to_string()).unwrap();
+    marked
+        .entries
+        .sort_by_key(|entry| entry.name().starts_with("read.direct-run1-slow"));
+    for entry in &mut marked.entries {
+        entry.policy.depth = if entry.name().starts_with("read.direct") {
+            23
+        } else {
+            3
+        };
+    }
+    marked.save(profile.to_string()).unwrap();
+
     let applied = disk.run(&format!("--direct --duration=500ms --policy={profile}"));
-    assert_eq!(
-        (&applied["policy"], &applied["tuner"]["trials"]),
-        (slow, &0.into())
-    );
-    let continued = disk.run(&format!("--direct --duration=1s --start-from={profile}"));
-    assert_eq!(&continued["tuner"]["changes"][0]["to"], slow);
+    assert_eq!(depth(&applied["policy"]), 23, "{}", applied["tuner"]);
+    assert_eq!(applied["tuner"]["trials"], 0);
+    let tuner = &disk.run(&format!("--direct --duration=2s --start-from={profile}"))["tuner"];
+    assert_eq!(depth(&tuner["changes"][0]["to"]), 23, "{tuner}");
+    assert!(tuner["trials"].as_u64().unwrap() > 0, "{tuner}");
 }
