@@ -55,6 +55,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    // No thread of this program has a ring of its own.
+    uring_engine::keep_worker_caps();
     os::memory::prepare();
     os::limits::catch_oversize_writes();
     let outcome = match Cli::parse().command {

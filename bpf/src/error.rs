@@ -58,6 +58,8 @@ pub(crate) fn reason(error: &(dyn std::error::Error + 'static)) -> String {
         .split_once("\nprocessed ")
         .and_then(|(log, _)| log.lines().next_back());
     match (system, objection) {
+        // A program that lacked only a descriptor has passed, and its log holds no objection.
+        (Some(system), _) if system.raw_os_error() == Some(libc::EMFILE) => system.to_string(),
         (Some(system), Some(objection)) => format!("{system}: {objection}"),
         (Some(system), None) => system.to_string(),
         (None, _) => text.lines().take(3).collect::<Vec<_>>().join(": "),

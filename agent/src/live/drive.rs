@@ -1,5 +1,7 @@
 //! The loop that takes frames from a source to the dashboard, the plain lines and the recording.
 
+use std::cell::Cell;
+use std::fmt::Display;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -24,6 +26,8 @@ const PATIENT: Duration = Duration::from_millis(50);
 pub struct Live {
     printer: Printer,
     recorder: Option<Recorder>,
+    /// Whether the work came as far as a whole frame, or its report.
+    got_going: Cell<bool>,
     dashboard: bool,
     interval: Duration,
     signals: Signals,
@@ -51,6 +55,7 @@ impl Live {
         Ok(Self {
             printer,
             recorder,
+            got_going: Cell::new(false),
             dashboard,
             interval,
             signals,
@@ -117,6 +122,7 @@ impl Live {
 
     /// Gives the report in the form that was asked for.
     pub fn report(&self, json: &impl Serialize, text: &str) -> Result<()> {
+        self.got_going.set(true);
         self.printer.report(json, text)
     }
 
@@ -145,10 +151,11 @@ impl Live {
     }
 
     fn show(&mut self, frame: Frame, showing: &mut Showing) {
+        self.got_going.set(true);
         if self.dashboard && showing.screen.is_none() {
             match Screen::open(self.sender.clone()) {
                 Ok(screen) => showing.screen = Some(screen),
-                Err(error) => self.go_plain(&error, showing),
+                Err(error) => self.go_plain(error, showing),
             }
         }
         let news = showing.lines.news(&frame);
@@ -203,15 +210,24 @@ impl Live {
 
     fn draw(&mut self, showing: &mut Showing) {
         if let Some(Err(error)) = showing.screen.as_mut().map(Screen::draw) {
-            self.go_plain(&error, showing);
+            self.go_plain(error, showing);
         }
     }
 
     /// The work matters more than its display, so a terminal that fails does not end it.
-    fn go_plain(&mut self, error: &std::io::Error, showing: &mut Showing) {
+    fn go_plain(&mut self, error: impl Display, showing: &mut Showing) {
         (self.dashboard, showing.screen) = (false, None);
         note(&format!(
             "cannot draw the dashboard ({error}); going on with plain lines"
         ));
+    }
+}
+
+impl Drop for Live {
+    /// A command that fails at its start leaves no recording of that behind.
+    fn drop(&mut self) {
+        if let Some(recorder) = self.recorder.as_ref().filter(|_| !self.got_going.get()) {
+            recorder.remove_if_new();
+        }
     }
 }

@@ -23,7 +23,8 @@ pub struct Screen {
 
 impl Screen {
     /// Takes the terminal, and sends its keys to `events`.
-    pub fn open(events: Sender<Event>) -> io::Result<Self> {
+    pub fn open(events: Sender<Event>) -> anyhow::Result<Self> {
+        crate::os::thread::ensure_room("keys")?;
         let colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         let terminal = Terminal::open(move |input| drop(events.send(Event::Input(input))))?;
         Ok(Self {

@@ -15,7 +15,7 @@ pub fn catch_oversize_writes() {
 /// An error with its causes, and the limit that it ran into if it does not name that itself.
 ///
 /// It goes by the text, since the error number of a library's error often survives only there.
-pub fn explain(error: &anyhow::Error) -> String {
+pub fn explain(error: impl fmt::Display) -> String {
     let said = format!("{error:#}");
     let is = |errno: Errno| said.contains(&format!("(os error {})", errno.raw_os_error()));
     let limit = match () {

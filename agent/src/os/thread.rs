@@ -27,12 +27,18 @@ pub fn spawn_scoped<'scope, T: Send + 'scope>(
     start(name, |builder| builder.spawn_scoped(scope, work))
 }
 
-fn start<H>(name: &str, spawn: impl FnOnce(Builder) -> std::io::Result<H>) -> Result<H> {
+/// Fails if memory is too short for a thread. Call it before another crate starts one.
+pub fn ensure_room(name: &str) -> Result<()> {
     ensure!(
         memory::has_room(STACK_BYTES + SPARE_BYTES),
         "cannot start the thread `{name}`: {}",
         limits::Memory
     );
+    Ok(())
+}
+
+fn start<H>(name: &str, spawn: impl FnOnce(Builder) -> std::io::Result<H>) -> Result<H> {
+    ensure_room(name)?;
     spawn(Builder::new().name(name.into()).stack_size(STACK_BYTES))
         .map_err(|_| anyhow!("cannot start the thread `{name}`: {}", limits::tasks()))
 }

@@ -21,7 +21,11 @@ use uring_engine::tune::{Autopilot, Tuner};
 pub use args::{Choice, EngineArgs, Plan, PolicyArgs};
 pub use outcome::Outcome;
 
+use crate::os::{limits, memory, thread};
 use crate::{live, observe};
+
+/// Loading the probes takes about this much, mostly for the kernel's BTF.
+const PROBES_BYTES: usize = 48 << 20;
 
 /// The tuning of one direction.
 struct Lane {
@@ -54,9 +58,10 @@ impl Pilot {
             .for_each(|warning| live::note(&format!("warning: {warning}")));
 
         let probes = match plan.probes {
+            true if !memory::has_room(PROBES_BYTES) => Err(limits::Memory.to_string()),
             true => Probes::attach(Target::ThisProcess)
                 .map(Arc::new)
-                .map_err(|error| error.to_string()),
+                .map_err(limits::explain),
             false => Err("--no-probes was given".into()),
         };
         if let (Err(why), true) = (&probes, plan.probes) {
@@ -66,14 +71,14 @@ impl Pilot {
         let mut lanes = Vec::new();
         for &direction in directions {
             let tuner = plan.tuner(direction)?;
+            thread::ensure_room("tuner")?;
             let autopilot = match &probes {
                 Ok(probes) => {
                     Autopilot::start_probed(&control, direction, tuner, feed::of(probes, direction))
                 }
                 Err(_) => Autopilot::start(&control, direction, tuner),
             };
-            let autopilot = autopilot
-                .context("cannot start the tuner's thread; raise the limit on processes")?;
+            let autopilot = autopilot.context("cannot start the tuner's thread")?;
             lanes.push(Lane {
                 direction,
                 autopilot,

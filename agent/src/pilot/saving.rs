@@ -33,7 +33,7 @@ impl Plan {
     pub fn save_now(&self, profile: &Profile) -> Result<String> {
         let destination = match &self.save_profile {
             Some(destination) => destination.clone(),
-            None => Destination::new(&free_name()?, Kind::Profile)?,
+            None => Destination::new(free_name()?, Kind::Profile),
         };
         self.merge_into(&destination, profile)?;
         Ok(format!("saved {}", text::path(destination.path())))

@@ -2,6 +2,7 @@
 
 mod dashboard;
 mod install;
+mod limits;
 mod output;
 mod recording;
 mod replay;

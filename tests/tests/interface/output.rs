@@ -309,24 +309,26 @@ fn a_file_that_appears_during_the_work_is_left_alone() {
 }
 
 #[test]
-fn a_report_that_names_processes_is_for_its_owner_alone() {
+fn what_names_processes_is_for_its_owner_alone() {
     require_root();
     let (folder, _) = data();
-    let trace = |name: &str| {
-        command(
-            &folder,
-            &format!("trace --all --duration=100ms --json={name}"),
-        )
-    };
-    succeed(&mut trace("roots"));
-    assert_eq!(access(&folder.path().join("roots")), (0, 0, 0o600, None));
-
-    chown(&folder, Some(NOBODY), None).unwrap();
-    succeed(trace("theirs").env("SUDO_UID", NOBODY.to_string()));
-    assert_eq!(
-        access(&folder.path().join("theirs")),
-        (NOBODY, 0, 0o600, None)
-    );
+    setxattr(
+        folder.path(),
+        "system.posix_acl_default",
+        &acl_for_nobody(),
+        XattrFlags::empty(),
+    )
+    .unwrap();
+    for (user, name) in [(0, "roots"), (NOBODY, "theirs")] {
+        chown(&folder, Some(user), None).unwrap();
+        let line = format!("trace --all --duration=100ms --json={name}.json --record={name}.rec");
+        succeed(command(&folder, &line).env("SUDO_UID", NOBODY.to_string()));
+        for ending in ["json", "rec"] {
+            // With an ACL, the group's bits bound every user that it names.
+            let (owner, _, mode, _) = access(&folder.path().join(format!("{name}.{ending}")));
+            assert_eq!((owner, mode), (user, 0o600), "{name}.{ending}");
+        }
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, OpenOptions};
 use std::os::unix::fs::{FileExt, MetadataExt, chown};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use ringtune_tests::postgres::Cluster;
 use ringtune_tests::product;
@@ -124,6 +125,43 @@ fn a_cluster_gets_the_same_verdict_as_from_pg_checksums() {
     ] {
         assert_eq!(by_ringtune(&cluster, options), damaged, "{options}");
     }
+}
+
+#[test]
+fn the_manuals_command_checks_tablespaces_too() {
+    let manual = fs::read_to_string(product::checkout().join("docs/reading.md")).unwrap();
+    let mut examples = manual
+        .split("```sh\n")
+        .map(|rest| rest.split("```").next().unwrap());
+    let example = examples
+        .find(|example| example.starts_with("find "))
+        .unwrap();
+
+    let (cluster, space) = (Cluster::create().unwrap(), product::scratch());
+    chown(
+        &space,
+        Some(fs::metadata(cluster.data()).unwrap().uid()),
+        None,
+    )
+    .unwrap();
+    cluster.start().unwrap();
+    let location = space.path().display();
+    cluster
+        .sql(&format!("CREATE TABLESPACE s LOCATION '{location}'"))
+        .unwrap();
+    cluster
+        .sql("CREATE TABLE t TABLESPACE s AS SELECT 1 AS n")
+        .unwrap();
+    let table = cluster.relation_file("t").unwrap();
+    cluster.stop().unwrap();
+
+    let mut shell = Command::new("sh");
+    let example = example.replace("ringtune", &product::program("ringtune").to_string_lossy());
+    shell.args(["-c", &example]).env("PGDATA", cluster.data());
+    product::succeed(&mut shell);
+    let file = OpenOptions::new().write(true).open(&table).unwrap();
+    file.write_all_at(b"damage", 5000).unwrap();
+    assert!(product::refusal(&mut shell).contains("pg_tblspc"));
 }
 
 #[test]

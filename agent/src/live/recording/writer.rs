@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use ringtune_model::frame::Frame;
+use ringtune_model::text;
 use rustix::fs::OFlags;
 
 use super::format::{self, HEADER, Tail};
 use super::older_half;
 use super::reader::open_regular;
+use crate::os::limits;
 use crate::os::output::{self, Destination, Kind};
 
 /// Below this, a busy frame would not fit in half of the limit.
@@ -87,11 +89,24 @@ impl Recorder {
                 self.missed += 1;
                 (self.missed == 1).then(|| {
                     format!(
-                        "cannot record to {:?}: {error:#}; trying again at each frame",
-                        self.path
+                        "cannot record to {:?}: {}; trying again at each frame",
+                        self.path,
+                        limits::explain(error)
                     )
                 })
             }
+        }
+    }
+
+    /// Removes the recording, if this recorder began it.
+    pub fn remove_if_new(&self) {
+        if self.is_new
+            && self
+                .current
+                .as_ref()
+                .is_some_and(|half| half.is_at(&self.path))
+        {
+            let _ = fs::remove_file(&self.path);
         }
     }
 
@@ -124,9 +139,8 @@ impl Recorder {
 impl Drop for Recorder {
     /// A command that fails before its first frame leaves no empty recording behind.
     fn drop(&mut self) {
-        let is_blank = |half: &Half| half.end == 0 && half.is_at(&self.path);
-        if self.is_new && self.current.as_ref().is_some_and(is_blank) {
-            let _ = fs::remove_file(&self.path);
+        if self.current.as_ref().is_some_and(|half| half.end == 0) {
+            self.remove_if_new();
         }
     }
 }
@@ -138,22 +152,20 @@ impl Half {
             found.as_ref().is_none_or(fs::Metadata::is_file),
             "it is not a regular file; give a file's name"
         );
-        // A new half is as open as the one before it.
-        let older = open_regular(&older_half(path))
-            .ok()
-            .filter(|_| found.is_none());
         let flags =
             OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let mode = if older.is_some() { 0o600 } else { 0o640 };
-        let file = File::from(rustix::fs::open(path, flags, mode.into())?);
+        let file = File::from(rustix::fs::open(path, flags, 0o600.into())?);
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => bail!("another ringtune is recording to it"),
             // A filesystem without locks can still hold a recording.
             Ok(()) | Err(TryLockError::Error(_)) => {}
         }
-        if let Some(older) = older {
-            // If that is refused, it stays private.
-            let _ = output::copy_access(&older, &file);
+        if found.is_none() {
+            match open_regular(&older_half(path)) {
+                // A new half is as open as the one before it. If that is refused, it stays private.
+                Ok(older) => drop(text::copy_access(&older, &file)),
+                Err(_) => output::give_to_sudo_user(&file, output::folder(path)),
+            }
         }
         if file.metadata()?.len() == 0 {
             return Ok(Self { file, end: 0 });

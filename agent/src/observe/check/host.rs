@@ -7,6 +7,7 @@ use uring_engine::{Engine, MethodKind};
 
 use super::Item;
 use super::process::{Proc, io_uring_disabled};
+use crate::os::limits;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 const BTF: &str = "/sys/kernel/btf/vmlinux";
@@ -56,9 +57,13 @@ fn sysctl() -> Item {
 }
 
 fn ring() -> Item {
-    match Engine::builder().method(MethodKind::IoUring).build() {
+    match Engine::builder()
+        .method(MethodKind::IoUring)
+        .pool_bytes(1 << 20)
+        .build()
+    {
         Ok(_) => Item::new("io_uring", "a ring was set up"),
-        Err(error) => Item::new("io_uring", error.to_string()).failed(
+        Err(error) => Item::new("io_uring", limits::explain(error)).failed(
             true,
             "Until that is mended, `--method worker` reads without io_uring.",
         ),
@@ -116,7 +121,7 @@ fn probes() -> Vec<Item> {
                           that allows bpf().";
             return vec![
                 capable,
-                Item::new("probes", error.to_string()).failed(true, remedy),
+                Item::new("probes", limits::explain(error)).failed(true, remedy),
             ];
         }
     };

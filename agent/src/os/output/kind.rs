@@ -67,6 +67,15 @@ impl Kind {
         }
     }
 
+    /// What a file must be to be replaced, in words.
+    pub(super) fn earlier(self) -> String {
+        match self {
+            // One that was edited by hand may only have a mistake in it.
+            Self::Profile => "a valid profile".into(),
+            _ => format!("a ringtune {}", self.name()),
+        }
+    }
+
     /// Whether `file`, just opened from `path`, is an output of this kind.
     pub(super) fn recognises(self, file: &File, path: &Path) -> bool {
         let mut start = [0; 512];

@@ -1,26 +1,29 @@
 //! Output never destroys: every option that writes a file gets its [`Destination`] here.
 
-mod access;
 mod claims;
 mod kind;
 
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{ErrorKind, Seek, SeekFrom, Write};
 use std::os::fd::{BorrowedFd, RawFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use ringtune_model::text;
 use rustix::fs::{Access, Mode, OFlags};
-use rustix::io::FdFlags;
+use rustix::io::{Errno, FdFlags};
 use tempfile::NamedTempFile;
 
-pub use access::{copy_access, give_to_sudo_user};
 pub use claims::{claim, spare};
 pub use kind::Kind;
 
 use super::memory::Unfinished;
+
+/// How long a FIFO that is needed from the start may be without a reader.
+const READER_WAIT: Duration = Duration::from_secs(2);
 
 /// A path that may take output of one kind.
 #[derive(Clone, Debug)]
@@ -44,26 +47,25 @@ impl Destination {
     /// The `path` that the user gave to `option`. Call it before any work. It is refused if it
     /// holds anything else, if another option names it, or if it was given to [`spare`].
     pub fn of_option(option: &'static str, path: &Path, kind: Kind) -> Result<Self> {
+        let destination = Self::new(path.into(), kind);
+        let found = destination
+            .examine()
+            .with_context(|| destination.failure())?;
         claim(option, path)?;
-        Self::new(path, kind)
-    }
-
-    /// A `path` that ringtune chose itself.
-    pub fn new(path: &Path, kind: Kind) -> Result<Self> {
-        let destination = Self {
-            path: path.into(),
-            kind,
-        };
-        let rehearse = || match destination.examine()? {
+        let rehearsal = match found {
+            // A recording is written in place, and opened at once.
+            _ if kind == Kind::Recording => Ok(()),
             Found::Nothing => destination.draft(None, false).map(drop),
-            // A recording is continued where it is.
-            Found::Earlier(old) if kind != Kind::Recording => {
-                destination.draft(Some(&old), false).map(drop)
-            }
+            Found::Earlier(old) => destination.draft(Some(&old), false).map(drop),
             _ => Ok(()),
         };
-        rehearse().with_context(|| destination.failure())?;
+        rehearsal.with_context(|| destination.failure())?;
         Ok(destination)
+    }
+
+    /// A `path` that ringtune chose itself, which is judged only when it is saved.
+    pub fn new(path: PathBuf, kind: Kind) -> Self {
+        Self { path, kind }
     }
 
     pub fn path(&self) -> &Path {
@@ -75,11 +77,11 @@ impl Destination {
         matches!(self.examine(), Ok(Found::Earlier(old)) if old.metadata().is_ok_and(|old| old.len() > 0))
     }
 
-    /// Opens it if it is a pipe, a device or a descriptor. A FIFO waits for its reader.
+    /// Opens it if it is a pipe, a device or a descriptor, for output that comes during the work.
     pub fn stream(&self) -> Result<Option<File>> {
         let stream = self.examine().and_then(|found| match found {
             Found::Nothing | Found::Earlier(_) => Ok(None),
-            Found::Stream => self.open_stream().map(Some),
+            Found::Stream => self.open_stream_soon().map(Some),
             Found::Inherited(file) => Ok(Some(file)),
         });
         stream.with_context(|| self.failure())
@@ -91,7 +93,7 @@ impl Destination {
         let saved = self.examine().and_then(|found| match found {
             Found::Nothing => self.replace(None, contents),
             Found::Earlier(old) => self.replace(Some(&old), contents),
-            Found::Stream => Ok(self.open_stream()?.write_all(contents)?),
+            Found::Stream => Ok(self.open_stream(OFlags::empty())?.write_all(contents)?),
             Found::Inherited(mut file) => Ok(file.write_all(contents)?),
         });
         saved.with_context(|| self.failure())
@@ -128,8 +130,8 @@ impl Destination {
                 let old = File::from(rustix::fs::open(&self.path, flags, Mode::empty())?);
                 ensure!(
                     old.metadata()?.len() == 0 || self.kind.recognises(&old, &self.path),
-                    "it exists and is not a ringtune {}, so it is left as it is; choose another name",
-                    self.kind.name()
+                    "it exists and is not {}, so it is left as it is; choose another name",
+                    self.kind.earlier()
                 );
                 Found::Earlier(old)
             }
@@ -143,8 +145,27 @@ impl Destination {
         Ok(found)
     }
 
-    fn open_stream(&self) -> Result<File> {
-        let flags = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
+    /// A FIFO that nobody reads must not keep the work from starting for ever.
+    fn open_stream_soon(&self) -> Result<File> {
+        let asked = Instant::now();
+        loop {
+            match self.open_stream(OFlags::NONBLOCK) {
+                Err(error) if error.downcast_ref() == Some(&Errno::NXIO) => ensure!(
+                    asked.elapsed() < READER_WAIT,
+                    "it is not a regular file, and nothing reads from it; start its reader first"
+                ),
+                opened => {
+                    let file = opened?;
+                    rustix::fs::fcntl_setfl(&file, OFlags::empty())?;
+                    return Ok(file);
+                }
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    fn open_stream(&self, flags: OFlags) -> Result<File> {
+        let flags = flags | OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC;
         let file = File::from(rustix::fs::open(&self.path, flags, Mode::empty())?);
         ensure!(
             is_stream(&file.metadata()?),
@@ -186,9 +207,8 @@ impl Destination {
             made => made.context("its folder cannot be written to")?,
         };
         match old {
-            Some(old) => copy_access(old, draft.as_file()).context(
-                "its owner and permissions cannot be kept; remove it, or choose another name",
-            )?,
+            Some(old) => text::copy_access(old, draft.as_file())
+                .context("its permissions cannot be kept; remove it, or choose another name")?,
             None if private => give_to_sudo_user(draft.as_file(), folder(&self.path)),
             None => {}
         }
@@ -210,6 +230,16 @@ pub fn is_stdout(path: &Path) -> bool {
 pub fn folder(path: &Path) -> &Path {
     let parent = path.parent().filter(|parent| *parent != Path::new(""));
     parent.unwrap_or(Path::new("."))
+}
+
+/// Lets the user behind sudo read a private file, where they could have made one themselves.
+pub fn give_to_sudo_user(file: &File, folder: &Path) {
+    let user = env::var("SUDO_UID").ok().and_then(|id| id.parse().ok());
+    let is_theirs = |folder: Metadata| Some(folder.uid()) == user || folder.mode() & 0o002 != 0;
+    if user.is_some() && fs::metadata(folder).is_ok_and(is_theirs) {
+        // If that is refused the file stays ours, and as private.
+        let _ = fchown(file, user, None);
+    }
 }
 
 fn is_stream(found: &Metadata) -> bool {

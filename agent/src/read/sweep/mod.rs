@@ -289,7 +289,17 @@ impl Args {
             phases,
             repeat_for: None,
         };
-        let results = Conductor::new(&plan, &control).conduct()?;
+        let conductor = Conductor::new(&plan, &control);
+        let results = conductor.conduct()?;
+        // The engine then reads inline, and that speed must not pass for the workers'.
+        ensure!(
+            !conductor
+                .notes()
+                .iter()
+                .any(|note| note.contains("no kernel worker")),
+            "the kernel could start no worker to hand reads to: {}",
+            crate::os::limits::tasks()
+        );
 
         // The time includes the reads that were in flight at the end, so their bytes count too.
         let enough = FEWEST_FILLS * setting.blocks_in_flight() * BLOCK_BYTES;
