@@ -147,6 +147,12 @@ fn a_source_may_drop_each_file_as_soon_as_it_has_named_its_blocks() {
         let listed = files().flat_map(|file| Vec::from_iter(file.all_blocks()));
         assert!(read(&engine, listed) == folder.all());
 
+        let cached = Vec::from_iter(files());
+        let blocks = cached.iter().flat_map(File::all_blocks).take(500);
+        engine.stream(blocks, StreamOptions::new()).for_each(drop);
+        let listed = (cached.into_iter()).flat_map(|file| Vec::from_iter(file.all_blocks()));
+        assert!(read(&engine, listed) == folder.all());
+
         let leaves = files().map(|file| file.all_blocks().map(|block| (Some(block), ())));
         let mut scan = engine.index_scan(leaves, Yielding::Never, StreamOptions::new());
         let rows = std::iter::from_fn(|| Some(scan.next_row()?.unwrap().1?.to_vec()));

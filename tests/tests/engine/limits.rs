@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use ringtune_tests::product;
 use rustix::process::{Resource, Uid, getpid};
@@ -71,6 +73,23 @@ fn with_no_task_to_spare_polling_ends_and_the_limit_is_named() {
             assert!(said.contains("ulimit -u"), "{said}");
         }
     });
+}
+
+#[test]
+fn with_too_few_tasks_run_does_under_async_what_it_does_under_inline() {
+    let (data, folder) = (Data::of_blocks(300), product::scratch());
+    let program = product::unprivileged(folder.path());
+    let user = (1 << 30) + std::process::id();
+    let crc = format!("{:08x}", crc32fast::hash(&data.bytes));
+    let passes = |tasks: u32, policy| {
+        let mut command = Command::new("prlimit");
+        (command.arg(format!("--nproc={tasks}"))).arg(program.get_program());
+        command.args(["run", "--verify=crc32", "--json", "--policy", policy]);
+        let output = command.arg(&data.path).uid(user).output().unwrap();
+        String::from_utf8_lossy(&output.stdout).contains(&crc) && output.status.success()
+    };
+    let fewest = (1..20).find(|&tasks| passes(tasks, "inline"));
+    assert!(passes(fewest.expect("inline never passes"), "async"));
 }
 
 #[test]

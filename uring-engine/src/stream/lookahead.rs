@@ -138,18 +138,20 @@ impl Lookahead {
         }
     }
 
-    /// Picks up a change of policy, or of the stream's share of the pool.
+    /// Picks up a change of policy, or of the stream's share of the pool. Returns whether the
+    /// engine's epoch has moved on.
     #[inline]
-    pub(super) fn refresh(&mut self, core: &mut Core) {
+    pub(super) fn refresh(&mut self, core: &mut Core) -> bool {
         core.refresh();
-        if self.epoch != core.epoch {
+        let moved = self.epoch != core.epoch;
+        if moved {
             self.follow_limits(core);
         }
+        moved
     }
 
     #[cold]
-    fn follow_limits(&mut self, core: &mut Core) {
-        core.release_dropped_files();
+    fn follow_limits(&mut self, core: &Core) {
         self.epoch = core.epoch;
         let (policy, share) = limits(core, &self.options);
         self.distance.set_limits(&policy, share);

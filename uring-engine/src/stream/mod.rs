@@ -16,7 +16,7 @@ use ringtune_model::{Complete, Policy, Ramp};
 pub use source::{Ahead, Next, Source, from_fn};
 pub use stripe::Stripe;
 
-use crate::{Access, Block, BlockId, Engine, Error};
+use crate::{Access, Block, BlockId, Engine, Error, FileId};
 
 /// How a stream uses the pool, and how it starts.
 #[derive(Clone, Copy, Debug)]
@@ -95,6 +95,8 @@ pub struct ReadStream<S: Source> {
     values: VecDeque<S::Value>,
     /// How many values have entered `values`.
     named: u64,
+    /// The file of the latest block that the source named.
+    latest: Option<FileId>,
     holds: Holds,
     flow: Flow,
     engine: Engine,
@@ -111,6 +113,7 @@ impl<S: Source> ReadStream<S> {
             source,
             values: VecDeque::new(),
             named: 0,
+            latest: None,
             holds: Holds::new(&engine),
             flow: Flow::Running,
             engine,
@@ -171,7 +174,6 @@ impl<S: Source> ReadStream<S> {
     pub fn reset(&mut self) {
         self.lookahead.reset(&mut self.engine.core());
         self.values.clear();
-        self.holds.clear();
         self.flow = Flow::Running;
     }
 
@@ -217,8 +219,28 @@ impl<S: Source> ReadStream<S> {
     #[inline(always)]
     fn refresh(&mut self) -> bool {
         let mut core = self.engine.core();
-        self.lookahead.refresh(&mut core);
-        core.is_usable()
+        if !self.lookahead.refresh(&mut core) {
+            return core.is_usable();
+        }
+        drop(core);
+        self.release_dropped_files();
+        self.engine.core().is_usable()
+    }
+
+    /// The source may have dropped the file that it is still naming blocks of, and a hit on the
+    /// fast path holds nothing.
+    #[cold]
+    fn release_dropped_files(&mut self) {
+        if let Some(file) = self.latest {
+            self.hold(file);
+        }
+        self.engine.core().release_dropped_files();
+    }
+
+    #[inline]
+    fn hold(&mut self, file: FileId) {
+        let delivered = self.named - self.values.len() as u64;
+        self.holds.add(file, self.named, delivered);
     }
 
     /// Answers the next block with the reason why the engine can read no more.
@@ -232,8 +254,7 @@ impl<S: Source> ReadStream<S> {
     /// Keeps a block's value, and its file, until the block is delivered.
     #[inline]
     fn accept(&mut self, id: BlockId, value: S::Value) {
-        let delivered = self.named - self.values.len() as u64;
-        self.holds.add(id.file, self.named, delivered);
+        self.hold(id.file);
         self.values.push_back(value);
         self.named += 1;
     }
@@ -242,7 +263,8 @@ impl<S: Source> ReadStream<S> {
     fn top_up(&mut self) {
         let dry = self.lookahead.pinned() == 0;
         self.look_ahead();
-        if self.values.is_empty() {
+        if self.flow == Flow::Ended && self.values.is_empty() {
+            self.latest = None;
             self.holds.clear();
         } else if dry {
             self.lookahead.note_stall(&self.engine.core());
@@ -258,7 +280,10 @@ impl<S: Source> ReadStream<S> {
     fn ask(&mut self) -> Option<(BlockId, S::Value)> {
         if self.flow == Flow::Running {
             match self.source.next_block(&self.lookahead.ahead()) {
-                Next::Block(id, value) => return Some((id, value)),
+                Next::Block(id, value) => {
+                    self.latest = Some(id.file);
+                    return Some((id, value));
+                }
                 Next::Pause => self.pause(),
                 Next::End => self.flow = Flow::Ended,
             }
