@@ -20,52 +20,42 @@
 //!
 //! Nothing here needs privileges.
 
-mod block;
 pub mod checksum;
-mod control;
-mod descriptors;
-mod engine;
-mod error;
-mod file;
-mod fork;
-mod handover;
-mod link;
-mod memory;
-mod meter;
-mod method;
-mod pool;
+mod forward;
+mod io;
+mod read;
 #[cfg(test)]
 mod simulator;
-mod stream;
-mod threading;
 pub mod tune;
 pub mod write;
 
-use std::{
-    io,
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use block::{Block, BlockId};
-pub use control::Control;
-pub use engine::{Builder, Engine};
-pub use error::Error;
-pub(crate) use file::Verify;
-pub use file::{File, FileId, FileOptions, VerifyError};
-pub use link::Link;
-#[doc(hidden)]
-pub use link::wire;
-pub use memory::Memory;
-pub use method::{MethodKind, keep_worker_caps};
-pub use pool::{Access, Pool, Slot};
+pub(crate) use io::file::Verify;
+pub use io::{
+    control::Control,
+    error::Error,
+    file::{BlockId, FileId, FileOptions, VerifyError},
+    memory::Memory,
+    method::{MethodKind, keep_worker_caps},
+    pool::{Access, Pool, Slot},
+};
+pub use read::{
+    block::Block,
+    engine::{Builder, Engine},
+    file::File,
+    stream::{
+        Ahead, IndexScan, Next, ReadStream, Source, StreamOptions, Stripe, Yielding, from_fn,
+    },
+};
 pub use ringtune_model::{
     Complete, Direction, Histogram, Key, Policy, PolicyError, Profile, Ramp,
     profile::{Entry, Machine, ProfileError},
     stream::{Counters, Stats},
 };
-pub use stream::{
-    Ahead, IndexScan, Next, ReadStream, Source, StreamOptions, Stripe, Yielding, from_fn,
-};
+pub use tune::driver::link::Link;
+#[doc(hidden)]
+pub use tune::driver::link::wire;
 
 /// Runs the examples of the manual as tests.
 #[cfg(doctest)]
@@ -78,8 +68,8 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// The error for a thread that could not start, with the limits that may be the cause.
-fn no_thread(purpose: &str, error: io::Error) -> io::Error {
+fn no_thread(purpose: &str, error: std::io::Error) -> std::io::Error {
     let advice = "raise the limit on tasks (ulimit -u, pids.max) or on memory (ulimit -v)";
     let message = format!("cannot start a thread for {purpose}: {error}; {advice}");
-    io::Error::new(error.kind(), message)
+    std::io::Error::new(error.kind(), message)
 }

@@ -9,6 +9,8 @@ use anyhow::Result;
 use ringtune_tests::pairs;
 
 fn main() -> Result<()> {
+    // As `ringtune run` does: this program has no ring of its own.
+    uring_engine::keep_worker_caps();
     if pairs::wanted("hit") {
         hit::run()?;
     }

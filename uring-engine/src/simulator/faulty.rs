@@ -9,14 +9,14 @@ use std::{cell::RefCell, io, ops::Range, os::fd::BorrowedFd, ptr::NonNull, rc::R
 use fastrand::Rng;
 use rustix::io::Errno;
 
-use crate::method::{Bell, Completion, Method, Op, Request};
+use crate::io::method::{Bell, Completion, Method, Op, Request};
 
 /// What a direct read is cut to a multiple of, at least.
 const DIRECT_ALIGNMENT: usize = 4096;
 
 /// What the simulator tells the method, and learns from it.
 #[derive(Default)]
-pub(super) struct Board {
+pub(super) struct Faults {
     /// Reads that touch these bytes of any file fail with EIO.
     pub(super) bad: Range<u64>,
     /// The length of the longest request since the simulator last looked.
@@ -29,7 +29,7 @@ pub(super) struct Board {
 pub(super) struct Faulty {
     real: Box<dyn Method>,
     random: Rng,
-    board: Rc<RefCell<Board>>,
+    faults: Rc<RefCell<Faults>>,
     /// One in this many results is spoiled.
     rarity: u32,
     queued: Vec<Request>,
@@ -54,12 +54,12 @@ fn overlap(left: &libc::iovec, right: &libc::iovec) -> bool {
 }
 
 impl Faulty {
-    pub(super) fn new(real: Box<dyn Method>, mut random: Rng, board: Rc<RefCell<Board>>) -> Self {
+    pub(super) fn new(real: Box<dyn Method>, mut random: Rng, faults: Rc<RefCell<Faults>>) -> Self {
         Self {
             real,
             rarity: [2, 10, 1000][random.usize(..3)],
             random,
-            board,
+            faults,
             queued: Vec::new(),
             submitted: Vec::new(),
         }
@@ -77,7 +77,7 @@ impl Faulty {
         while results.len() < count {
             self.real.reap(true, &mut results)?;
         }
-        self.board.borrow_mut().in_flight -= count;
+        self.faults.borrow_mut().in_flight -= count;
         for (token, op, buffers) in chosen {
             let found = results.iter().find(|result| result.token == token);
             let mut completion = *found.expect("a completion for each request");
@@ -93,7 +93,7 @@ impl Faulty {
     /// The result to report in the place of `bytes`, if any.
     fn fault(&mut self, op: &Op, bytes: usize) -> Option<Result<usize, Errno>> {
         let Op::Read(read) = op else { return None };
-        let bad = self.board.borrow().bad.clone();
+        let bad = self.faults.borrow().bad.clone();
         if read.offset < bad.end && bad.start < read.offset + bytes as u64 {
             return Some(Err(Errno::IO));
         }
@@ -119,9 +119,9 @@ impl Method for Faulty {
             assert!(!shared, "two reads share a buffer");
         }
         spoil(request.buffers(), 0);
-        let mut board = self.board.borrow_mut();
-        board.longest = board.longest.max(request.bytes());
-        board.in_flight += 1;
+        let mut faults = self.faults.borrow_mut();
+        faults.longest = faults.longest.max(request.bytes());
+        faults.in_flight += 1;
         self.queued.push(request);
     }
 

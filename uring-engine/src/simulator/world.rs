@@ -8,12 +8,12 @@ use tempfile::TempDir;
 
 use super::{
     consumer::Consumer,
-    faulty::{Board, Faulty},
+    faulty::{Faults, Faulty},
 };
 use crate::{
     Block, BlockId, Control, Counters, Direction, Engine, Error, File, FileOptions, MethodKind,
     Policy, StreamOptions,
-    method::{self, Opened},
+    io::method::{self, Opened},
 };
 
 const BLOCK: usize = 4096;
@@ -58,7 +58,7 @@ impl Disk {
 pub(super) struct World {
     random: Rng,
     disk: Disk,
-    board: Rc<RefCell<Board>>,
+    faults: Rc<RefCell<Faults>>,
     engine: Engine,
     slots: usize,
     complete: Complete,
@@ -73,12 +73,12 @@ impl World {
     pub(super) fn new(disk: &Disk, kind: MethodKind, complete: Complete, seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let slots = [1, 2, 3, 7, 20, 64, 500][random.usize(..7)];
-        let board = Rc::default();
+        let faults = Rc::default();
         let builder = Engine::builder().control(&Control::default()).method(kind);
         let builder = builder.block_size(BLOCK).pool_bytes(slots * BLOCK);
         let engine = builder.build_with(|kind| {
             let real = method::open(kind)?;
-            let method = Box::new(Faulty::new(real.method, random.fork(), Rc::clone(&board)));
+            let method = Box::new(Faulty::new(real.method, random.fork(), Rc::clone(&faults)));
             Ok(Opened { method, ..real })
         });
         let engine = engine.unwrap();
@@ -87,7 +87,7 @@ impl World {
             files: files.collect(),
             random,
             disk: disk.clone(),
-            board,
+            faults,
             engine,
             slots,
             complete,
@@ -108,12 +108,12 @@ impl World {
             self.check_bytes(&block);
         }
         assert_eq!(
-            (self.engine.pinned(), self.board.borrow().in_flight),
+            (self.engine.pinned(), self.faults.borrow().in_flight),
             (0, 0)
         );
 
         // Whatever has failed, every slot can be used again.
-        self.board.borrow_mut().bad = 0..0;
+        self.faults.borrow_mut().bad = 0..0;
         let blocks = self.files[0].all_blocks().take(self.slots.min(64));
         let stream = self.engine.stream(blocks, StreamOptions::new());
         for block in Vec::from_iter(stream) {
@@ -131,7 +131,7 @@ impl World {
             5..8 => file.invalidate_block(number),
             8..10 => {
                 let start = number * BLOCK as u64;
-                self.board.borrow_mut().bad = start..start + 512;
+                self.faults.borrow_mut().bad = start..start + 512;
                 self.ever_bad.insert(number);
             }
             10 => drop(self.consumers.pop()),
@@ -168,11 +168,11 @@ impl World {
             control.counters(Direction::Read),
         );
         let index = self.random.usize(..self.consumers.len());
-        self.board.borrow_mut().longest = 0;
+        self.faults.borrow_mut().longest = 0;
         let delivered = self.consumers[index].act(&policy, &mut self.random);
         // A reissue is as long as the policy of its time allowed.
         if control.counters(Direction::Read).reissued == before.reissued {
-            assert!(self.board.borrow().longest <= policy.combine as usize * BLOCK);
+            assert!(self.faults.borrow().longest <= policy.combine as usize * BLOCK);
         }
         assert!(self.engine.pinned() <= self.slots);
         match delivered {

@@ -16,22 +16,21 @@
 //! A [`Tuner`] does no I/O and reads no clock: it names a policy, and is told what came of it. An
 //! [`Autopilot`] is the thread that does this for the engines of a [`Control`](crate::Control).
 
-mod autopilot;
 mod config;
 mod costs;
-mod host;
+pub(crate) mod driver;
+pub(crate) mod handover;
 mod load;
 mod memory;
 mod pair;
 mod propose;
-pub(crate) mod sensor;
-mod study;
+mod search;
 mod trial;
 mod tuner;
 mod watch;
 
-pub use autopilot::Autopilot;
 pub use config::Config;
+pub use driver::autopilot::Autopilot;
 pub use memory::Memory;
 #[doc(hidden)]
 pub use ringtune_model::Observation;

@@ -9,7 +9,7 @@ use ringtune_model::{
 };
 
 use super::pair::{Pair, Slice};
-use super::study::Study;
+use super::search::Search;
 use super::watch::{Sight, Watch};
 use super::{Config, MS, Memory};
 
@@ -43,7 +43,7 @@ pub struct Tuner {
     memory: Memory,
     lots: fastrand::Rng,
     watch: Watch,
-    /// The regime whose study is followed.
+    /// The regime whose search is followed.
     regime: Option<Regime>,
     phase: Phase,
     incumbent: Policy,
@@ -89,7 +89,7 @@ impl Tuner {
         let holding_ns = match self.regime {
             None => WATCHING_NS,
             Some(_) if !self.watch.is_current() => WATCHING_NS,
-            Some(_) if self.frozen || !self.config.explore && self.memory.studies().len() < 2 => {
+            Some(_) if self.frozen || !self.config.explore && self.memory.searches().len() < 2 => {
                 RESTING_NS
             }
             Some(_) => HOLDING_NS,
@@ -110,9 +110,9 @@ impl Tuner {
         self.config.explore && !self.frozen && self.config.movable.iter().next().is_some()
     }
 
-    fn study<T>(&self, act: impl FnOnce(&mut Study, &Config) -> T) -> Option<T> {
+    fn search<T>(&self, act: impl FnOnce(&mut Search, &Config) -> T) -> Option<T> {
         Some(act(
-            self.memory.studies().get_mut(&self.regime?)?,
+            self.memory.searches().get_mut(&self.regime?)?,
             &self.config,
         ))
     }
@@ -128,7 +128,7 @@ impl Tuner {
         };
         let last = self.policy();
         if !self.frozen && seen.ios > 0 {
-            self.study(|study, config| study.pass(config, seen.active_ns));
+            self.search(|search, config| search.pass(config, seen.active_ns));
         }
         let is_usual = last == self.incumbent && !self.slice().is_some_and(Slice::is_settling);
         // A stream that is open and reads nothing is idle, not slow.
@@ -143,7 +143,7 @@ impl Tuner {
         self.advance(seen);
         match sight {
             Some(Sight::Changed) => self.phase = Phase::Holding,
-            Some(Sight::Shifted) => drop(self.study(|study, _| study.reopen())),
+            Some(Sight::Shifted) => drop(self.search(|search, _| search.reopen())),
             _ => {}
         }
         if matches!(self.phase, Phase::Holding) {
@@ -169,7 +169,8 @@ impl Tuner {
                     self.phase = Phase::Holding;
                     let has_io = slices.iter().any(|slice| slice.load.ios > 0);
                     let ended = has_io
-                        && self.study(|study, config| study.weigh(config, &slices)) == Some(true);
+                        && self.search(|search, config| search.weigh(config, &slices))
+                            == Some(true);
                     self.trials += u64::from(ended);
                 }
             }
@@ -179,7 +180,7 @@ impl Tuner {
         }
     }
 
-    /// Follows the regime and its study, and starts a gauge or a pair if one is due.
+    /// Follows the regime and its search, and starts a gauge or a pair if one is due.
     fn plan(&mut self, last: &Policy) {
         let (Some(regime), load) = (self.watch.regime(), self.watch.load) else {
             return;
@@ -203,9 +204,9 @@ impl Tuner {
         if self.regime != Some(regime) {
             self.enter(regime, in_demand);
         }
-        let news = self.study(|study, config| {
-            let policy = config.allow(&study.incumbent);
-            (policy != self.incumbent).then(|| (policy, study.reason.clone()))
+        let news = self.search(|search, config| {
+            let policy = config.allow(&search.incumbent);
+            (policy != self.incumbent).then(|| (policy, search.reason.clone()))
         });
         if let Some((policy, reason)) = news.flatten() {
             self.adopt(policy, reason);
@@ -214,7 +215,7 @@ impl Tuner {
         if in_demand
             && self.watch.is_current()
             && let Some(challenger) = self
-                .study(|study, config| study.challenger(config, &load))
+                .search(|search, config| search.challenger(config, &load))
                 .flatten()
         {
             let is_bursty =
@@ -231,48 +232,48 @@ impl Tuner {
         }
     }
 
-    /// Takes up the study of `regime`, or opens one.
+    /// Takes up the search of `regime`, or opens one.
     fn enter(&mut self, regime: Regime, in_demand: bool) {
         let (config, load, memory) = (&self.config, &self.watch.load, self.memory.clone());
-        let mut studies = memory.studies();
+        let mut searches = memory.searches();
         self.regime = Some(regime);
         if !config.explore {
-            self.regime = studies
+            self.regime = searches
                 .keys()
                 .copied()
                 .min_by_key(|known| known.distance(&regime))
                 .or(self.regime);
         }
-        if let Some((known, study)) = self
+        if let Some((known, search)) = self
             .regime
-            .and_then(|known| Some((known, studies.get_mut(&known)?)))
+            .and_then(|known| Some((known, searches.get_mut(&known)?)))
         {
             if config.explore {
-                study.recall();
+                search.recall();
             }
             let reason = format!(
                 "the load is {regime}, at {}, and this policy is remembered for {known}",
                 ringtune_model::units::rate(load.rate())
             );
-            return self.adopt(config.allow(&study.incumbent), reason);
+            return self.adopt(config.allow(&search.incumbent), reason);
         }
         if config.explore {
-            let mut study = Study::new(
+            let mut search = Search::new(
                 regime,
                 config.start,
                 format!("the load is {regime}, for which no better policy is known yet"),
             );
-            study.costs.device_ns = self.watch.lone_io_ns;
-            study.costs.learn(load);
-            let twin = studies
+            search.costs.device_ns = self.watch.lone_io_ns;
+            search.costs.learn(load);
+            let twin = searches
                 .iter()
                 .find(|(known, _)| known.distance(&regime) == 1);
             if let Some((_, twin)) = twin {
-                study.borrow_from(twin);
+                search.borrow_from(twin);
             } else if in_demand && config.predict && !config.has_bounds() {
-                study.predict(config, load);
+                search.predict(config, load);
             }
-            studies.insert(regime, study);
+            searches.insert(regime, search);
         }
     }
 
@@ -320,7 +321,7 @@ impl Tuner {
     pub fn status(&self) -> TunerStatus {
         let mut status = TunerStatus::new(self.incumbent);
         status.trial = self
-            .study(|study, config| study.trial(config))
+            .search(|search, config| search.trial(config))
             .flatten()
             .filter(|_| self.explores());
         status.activity = match self.phase {

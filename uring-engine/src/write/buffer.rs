@@ -1,15 +1,18 @@
 //! The memory of dirty blocks. A buffer has one owner, so one that is being written cannot change.
 #![expect(unsafe_code, reason = "cuts one mapping into buffers")]
 
-use std::{io, ptr::NonNull, rc::Rc};
+use std::{io, ops::Deref, ptr::NonNull, rc::Rc};
 
-use crate::{Block, Memory};
+use crate::Memory;
+
+/// Bytes that belong to something else, such as a block of a read stream.
+pub(crate) type Lent = Box<dyn Deref<Target = [u8]>>;
 
 /// Room for one block.
 pub(super) struct Buffer {
     room: NonNull<[u8]>,
-    /// A block of a read stream, which is written in place of `room`.
-    pub(super) lent: Option<Block>,
+    /// What is written in place of `room`.
+    pub(super) lent: Option<Lent>,
     /// How much of it belongs in the file. The rest is zeros.
     pub(super) length: usize,
     _memory: Rc<Memory>,
@@ -19,7 +22,7 @@ impl Buffer {
     /// The whole block.
     pub(super) fn bytes(&self) -> &[u8] {
         // SAFETY: the memory is kept mapped, and no other buffer has this part of it.
-        (self.lent.as_deref()).unwrap_or(unsafe { self.room.as_ref() })
+        (self.lent.as_deref()).map_or(unsafe { self.room.as_ref() }, Deref::deref)
     }
 
     /// The whole block, for a caller who overwrites all of it.

@@ -22,7 +22,7 @@ use rustix::{
     io::Errno,
 };
 
-use crate::{Error, FileOptions, Verify, file::direct_alignment};
+use crate::{Error, FileOptions, Verify, io::file::direct_alignment};
 
 /// A device and an inode: the same for every name of a file.
 pub(super) type Identity = (u64, u64);

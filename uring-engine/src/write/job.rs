@@ -5,11 +5,11 @@
 )]
 
 use std::{
+    collections::VecDeque,
     ffi::{CString, OsStr},
     io,
     os::{fd::AsRawFd, unix::ffi::OsStrExt},
     sync::Arc,
-    time::Instant,
 };
 
 use rustix::io::Errno;
@@ -17,11 +17,12 @@ use rustix::io::Errno;
 use super::{WriteFile, buffer::Buffer};
 use crate::{
     Error,
-    method::{Check, Op, Request, Transfer},
+    io::{
+        method::{Check, Method, Op, Request, Transfer},
+        progress::{Progress, Stop},
+        queue::Job,
+    },
 };
-
-/// How many `EINTR`s and `EAGAIN`s make an error.
-const MOST_INTERRUPTIONS: u32 = 1000;
 
 /// Neighbouring blocks, of which only the last may be short.
 pub(super) struct Run {
@@ -59,7 +60,7 @@ impl Run {
     }
 
     /// Runs the file's verifier, if it has one, in this thread.
-    pub(super) fn verify(&self) -> Result<(), Error> {
+    fn verify(&self) -> Result<(), Error> {
         let Some(check) = self.check() else {
             return Ok(());
         };
@@ -111,97 +112,13 @@ pub(super) enum Work {
     Unlink(CString),
 }
 
-pub(super) struct Job {
-    pub(super) work: Work,
-    /// When it was queued, if it is in the sample.
-    pub(super) started: Option<Instant>,
-    written: usize,
-    interruptions: u32,
-}
-
-impl Job {
-    pub(super) fn new(work: Work, started: Option<Instant>) -> Self {
-        Self {
-            work,
-            started,
-            written: 0,
-            interruptions: 0,
-        }
-    }
-
-    /// The request for what is left.
-    ///
-    /// # Safety
-    ///
-    /// The job and `vectors` may move, but must not change or be dropped before the completion.
-    pub(super) unsafe fn request(&self, token: usize, vectors: &mut Vec<libc::iovec>) -> Request {
-        let op = match &self.work {
-            Work::Write(run) => Op::Write(run.transfer(self.written, vectors)),
-            Work::Sync {
-                file, data_only, ..
-            } => Op::Sync {
-                fd: file.0.file.as_raw_fd(),
-                data_only: *data_only,
-            },
-            Work::Unlink(path) => Op::Unlink {
-                dir: libc::AT_FDCWD,
-                name: path.as_ptr(),
-            },
-        };
-        // SAFETY: the job owns the descriptor and the memory, which do not move when it does.
-        let mut request = unsafe { Request::new(token as u64, op) };
-        request.hand_over = matches!(&self.work, Work::Write(run) if run.hand_over);
-        request
-    }
-
-    /// The request that verifies a finished write in the completion pool, if that is wanted.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Self::request`].
-    pub(super) unsafe fn verification(
-        &self,
-        token: usize,
-        vectors: &mut Vec<libc::iovec>,
-    ) -> Option<Request> {
-        let run = match &self.work {
-            Work::Write(run) if run.pooled => run,
-            _ => return None,
-        };
-        let check = run.check()?;
-        // SAFETY: as in `request`.
-        let mut request =
-            unsafe { Request::new(token as u64, Op::Verify(run.transfer(0, vectors))) };
-        request.check = Some(check);
-        Some(request)
-    }
-
-    /// Takes in a request's result. Gives the job's outcome, or `None` if another is needed.
-    ///
-    /// A sync is never made again: the kernel reports lost data once, and then succeeds.
-    pub(super) fn advance(&mut self, result: Result<usize, Errno>) -> Option<Result<(), Errno>> {
-        let Work::Write(run) = &self.work else {
-            return Some(result.map(drop));
-        };
-        let alignment = run.file.0.alignment;
-        match result {
-            Ok(bytes) if self.written + bytes >= run.padded_length() => return Some(Ok(())),
-            Ok(bytes) if bytes >= alignment => self.written += bytes - bytes % alignment,
-            Ok(_) => return Some(Err(Errno::IO)),
-            Err(Errno::INTR | Errno::AGAIN) if self.interruptions < MOST_INTERRUPTIONS => {
-                self.interruptions += 1;
-            }
-            Err(errno) => return Some(Err(errno)),
-        }
-        None
-    }
-
-    /// The error for a job that ended with `errno`.
-    pub(super) fn failure(&self, errno: Errno) -> Error {
+impl Work {
+    /// The error for work that ended with `errno`, after `written` bytes.
+    fn failure(&self, errno: Errno, written: usize) -> Error {
         let error = io::Error::from(errno);
-        match &self.work {
+        match self {
             Work::Write(run) => {
-                let block = run.first + (self.written / run.block_size()) as u64;
+                let block = run.first + (written / run.block_size()) as u64;
                 run.file.cannot_write(block, error)
             }
             Work::Sync { file, .. } => Error::Sync {
@@ -213,5 +130,90 @@ impl Job {
                 error,
             },
         }
+    }
+}
+
+/// The work that is over, and how it went.
+pub(super) type Outcomes = VecDeque<(Work, Result<(), Error>)>;
+
+#[derive(Default)]
+pub(super) struct WriteJob {
+    /// `None` between two uses.
+    work: Option<Work>,
+    progress: Progress,
+    failed: Option<Errno>,
+    vectors: Vec<libc::iovec>,
+}
+
+impl WriteJob {
+    pub(super) fn begin(&mut self, work: Work) {
+        (self.work, self.progress) = (Some(work), Progress::default());
+    }
+}
+
+impl Job for WriteJob {
+    type Context<'a> = Outcomes;
+
+    fn request(&mut self, token: usize, _: &mut Outcomes) -> Request {
+        let work = self.work.as_ref().expect("a job in flight has work");
+        let op = match work {
+            Work::Write(run) => Op::Write(run.transfer(self.progress.done, &mut self.vectors)),
+            Work::Sync {
+                file, data_only, ..
+            } => Op::Sync {
+                fd: file.0.file.as_raw_fd(),
+                data_only: *data_only,
+            },
+            Work::Unlink(path) => Op::Unlink {
+                dir: libc::AT_FDCWD,
+                name: path.as_ptr(),
+            },
+        };
+        // SAFETY: the job owns the descriptor and the memory, which do not move when it does. The
+        // queue leaves the job alone until the completion.
+        let mut request = unsafe { Request::new(token as u64, op) };
+        request.hand_over = matches!(work, Work::Write(run) if run.hand_over);
+        request
+    }
+
+    /// A sync is never made again: the kernel reports lost data once, and then succeeds.
+    fn advance(&mut self, result: Result<usize, Errno>, _: &mut Outcomes) -> bool {
+        let Some(Work::Write(run)) = &self.work else {
+            self.failed = result.err();
+            return false;
+        };
+        let length = run.padded_length();
+        self.failed = match self.progress.advance(result, length, run.file.0.alignment) {
+            Ok(()) => None,
+            Err(Stop::Empty) => Some(Errno::IO),
+            Err(Stop::Failed(errno)) => Some(errno),
+        };
+        self.failed.is_none() && self.progress.done < length
+    }
+
+    fn is_pooled(&self) -> bool {
+        self.failed.is_none() && matches!(&self.work, Some(Work::Write(run)) if run.pooled)
+    }
+
+    fn verification(&mut self, token: usize, _: &mut Outcomes) -> Option<Request> {
+        let Some(Work::Write(run)) = &self.work else {
+            return None;
+        };
+        let check = run.check()?;
+        let op = Op::Verify(run.transfer(0, &mut self.vectors));
+        // SAFETY: as in `request`.
+        let mut request = unsafe { Request::new(token as u64, op) };
+        request.check = Some(check);
+        Some(request)
+    }
+
+    fn finish(&mut self, verified: bool, outcomes: &mut Outcomes, _: &mut dyn Method) {
+        let work = self.work.take().expect("a job in flight has work");
+        let outcome = match (self.failed.take(), &work) {
+            (Some(errno), _) => Err(work.failure(errno, self.progress.done)),
+            (None, Work::Write(run)) if !verified => run.verify(),
+            (None, _) => Ok(()),
+        };
+        outcomes.push_back((work, outcome));
     }
 }

@@ -260,7 +260,7 @@ impl Log {
             && let Some(file) = self.descriptors.pop()
         {
             self.syncing = mark;
-            self.stream.queue.push(Work::Sync {
+            self.stream.start(Work::Sync {
                 file,
                 data_only: true,
                 mark,

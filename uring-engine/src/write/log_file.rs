@@ -12,7 +12,7 @@ use rustix::{
 };
 
 use super::{WriteFile, WriteStream, file::refusal};
-use crate::{Error, fork::Origin};
+use crate::{Error, io::fork::Origin};
 
 const SCAN_BYTES: usize = 64 << 10;
 /// What a disk writes whole or not at all.

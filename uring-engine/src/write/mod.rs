@@ -25,7 +25,6 @@ mod folders;
 mod job;
 mod log;
 mod log_file;
-mod queue;
 mod stream;
 #[cfg(test)]
 mod tests;

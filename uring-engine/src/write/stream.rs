@@ -13,14 +13,17 @@ use rustix::io::Errno;
 
 use super::{
     Builder, WriteFile,
-    buffer::{Buffer, Spare},
+    buffer::{Buffer, Lent, Spare},
     dirty::Dirty,
     file::Files,
     folders::{Folders, folder_of},
-    job::{Run, Work},
-    queue::Queue,
+    job::{Outcomes, Run, Work, WriteJob},
 };
-use crate::{Block, Error, FileOptions, MethodKind, handover::Handover, meter::Started};
+use crate::{
+    Error, FileOptions, MethodKind,
+    io::{queue::Queue, tally::Started},
+    tune::handover::Handover,
+};
 
 /// Holds dirty blocks, and writes them in sorted runs of at most `combine`, `depth` at a time.
 ///
@@ -29,9 +32,10 @@ use crate::{Block, Error, FileOptions, MethodKind, handover::Handover, meter::St
 /// A failed sync is final. Nothing is durable before a [`checkpoint`](Self::checkpoint) succeeds,
 /// and dropping the stream discards the blocks whose writes have not started.
 pub struct WriteStream {
-    pub(super) queue: Queue,
+    pub(super) queue: Queue<WriteJob>,
+    outcomes: Outcomes,
     pub(super) dirty: Dirty<Buffer>,
-    pub(super) block_size: usize,
+    pub(crate) block_size: usize,
     spare: Spare,
     /// Empty lists of buffers, so that a write does not allocate one.
     lists: Vec<Vec<Buffer>>,
@@ -47,8 +51,6 @@ pub struct WriteStream {
     pub(super) verifying: bool,
     handover: Handover,
     bulk: bool,
-    method: MethodKind,
-    notes: Vec<String>,
 }
 
 impl WriteStream {
@@ -57,17 +59,12 @@ impl WriteStream {
         Builder::default()
     }
 
-    pub(super) fn new(
-        settings: &Builder,
-        queue: Queue,
-        spare: Spare,
-        method: MethodKind,
-        notes: Vec<String>,
-    ) -> Self {
+    pub(super) fn new(builder: &Builder, queue: Queue<WriteJob>, spare: Spare) -> Self {
         Self {
             queue,
+            outcomes: Outcomes::new(),
             dirty: Dirty::new(),
-            block_size: settings.block_size,
+            block_size: builder.settings.block_size,
             spare,
             lists: Vec::new(),
             writing: 0,
@@ -77,20 +74,18 @@ impl WriteStream {
             synced: None,
             verifying: true,
             handover: Handover::default(),
-            bulk: settings.bulk,
-            method,
-            notes,
+            bulk: builder.bulk,
         }
     }
 
     /// The method in use, which is never `Auto`.
     pub fn method(&self) -> MethodKind {
-        self.method
+        self.queue.kind
     }
 
     /// What the host has refused, and what the stream does instead.
     pub fn notes(&self) -> Vec<String> {
-        self.notes.clone()
+        self.queue.all_notes()
     }
 
     /// How many blocks are dirty, with those that are being written.
@@ -158,29 +153,14 @@ impl WriteStream {
         Ok(())
     }
 
-    /// Makes a read stream's block dirty as block `number` of `file`, counted in the blocks of the
-    /// engine that read it.
-    ///
-    /// Where both have one block size, a whole block is not copied, but stays pinned until it is
-    /// written. A quarter of the engine's pool is always left for reading.
-    pub fn forward(&mut self, file: &WriteFile, number: u64, block: Block) -> Result<(), Error> {
-        let (engine, size) = (block.engine(), self.block_size);
-        let offset = number.saturating_mul(engine.block_size() as u64);
-        if engine.block_size() < size {
-            return self.patch(file, offset, &block);
-        }
-        let slots = engine.core().pins.capacity();
-        if engine.block_size() == size && block.len() == size && engine.pinned() * 4 <= slots * 3 {
-            self.claim(file, number, size)?.lent = Some(block);
-            return Ok(());
-        }
-        (offset / size as u64..)
-            .zip(block.chunks(size))
-            .try_for_each(|(number, part)| self.write(file, number, part))
+    /// Makes a block dirty without a copy of `bytes`, which are a whole block.
+    pub(crate) fn lend(&mut self, file: &WriteFile, number: u64, bytes: Lent) -> Result<(), Error> {
+        self.claim(file, number, self.block_size)?.lent = Some(bytes);
+        Ok(())
     }
 
     /// Changes part of one block, and keeps the rest of it.
-    pub(super) fn patch(
+    pub(crate) fn patch(
         &mut self,
         file: &WriteFile,
         offset: u64,
@@ -228,7 +208,7 @@ impl WriteStream {
         {
             if !self.start_run() {
                 self.wait()?;
-            } else if self.queue.has_batch() {
+            } else if self.queue.has_batch(self.queue.in_flight() as u32) {
                 self.turn(false)?;
             }
         }
@@ -315,8 +295,14 @@ impl WriteStream {
             handed_over: run.hand_over,
             full: blocks == policy.combine,
         });
-        self.queue.push(Work::Write(run));
+        self.start(Work::Write(run));
         true
+    }
+
+    /// Queues `work`, whatever `depth` says.
+    pub(super) fn start(&mut self, work: Work) {
+        self.queue.next_job(WriteJob::default).begin(work);
+        self.queue.start(&mut self.outcomes);
     }
 
     /// Starts as many writes as `depth` allows, and waits for one.
@@ -333,8 +319,15 @@ impl WriteStream {
 
     /// Submits, and deals with every job that is over. Returns the first failure among them.
     pub(super) fn turn(&mut self, wait: bool) -> Result<(), Error> {
-        let mut result = self.queue.turn(wait);
-        while let Some((work, outcome)) = self.queue.outcome() {
+        let turned = match wait && self.queue.in_flight() > 0 {
+            true => self.queue.reap(true, &mut self.outcomes),
+            false => self.queue.submit(&mut self.outcomes),
+        };
+        let mut result = turned.map_err(|error| Error::Host {
+            action: "submit writes or wait for them".into(),
+            error,
+        });
+        while let Some((work, outcome)) = self.outcomes.pop_front() {
             match (work, &outcome) {
                 (Work::Write(run), _) => self.end_run(run, outcome.is_ok()),
                 (_, Err(Error::Sync { path, error })) => {
@@ -389,7 +382,7 @@ impl WriteStream {
         while self.queue.in_flight() >= self.depth() {
             self.turn(true)?;
         }
-        self.queue.push(work);
+        self.start(work);
         Ok(())
     }
 
@@ -482,13 +475,15 @@ impl WriteStream {
 impl Drop for WriteStream {
     fn drop(&mut self) {
         self.rest();
+        // A write that has started is seen through, however short its results.
+        while self.queue.in_flight() > 0 && self.queue.reap(true, &mut self.outcomes).is_ok() {}
     }
 }
 
 impl fmt::Debug for WriteStream {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut stream = formatter.debug_struct("WriteStream");
-        stream.field("method", &self.method);
+        stream.field("method", &self.queue.kind);
         stream.field("dirty", &self.dirty()).finish_non_exhaustive()
     }
 }

@@ -1,16 +1,21 @@
 //! Runs the engine's hand-offs between threads under shuttle, which chooses every interleaving and
 //! reports a deadlock. It treats all atomics as sequentially consistent.
 
-#[path = "../../src/method/uringlet/crew.rs"]
-#[allow(dead_code, reason = "the bell is the kernel's, and is not modelled")]
-mod crew;
-#[path = "../../src/method/inbox.rs"]
+#[path = "../../src/io/method/inbox.rs"]
 #[allow(dead_code, reason = "the bell is the kernel's, and is not modelled")]
 mod inbox;
 mod method;
-#[path = "../../src/method/uringlet/seat.rs"]
-mod seat;
+#[path = "../../src/io/method/uringlet/owner.rs"]
+mod owner;
 mod threading;
+#[path = "../../src/io/method/uringlet/threads.rs"]
+#[allow(dead_code, reason = "the bell is the kernel's, and is not modelled")]
+mod threads;
+
+/// Where the included files look for these.
+mod io {
+    pub(crate) use crate::{method, threading};
+}
 
 use std::sync::Arc;
 
@@ -19,9 +24,9 @@ use shuttle::scheduler::RandomScheduler;
 use shuttle::sync::{Mutex, MutexGuard, mpsc};
 use shuttle::{Config, Runner, thread};
 
-use crew::{Crew, Submitter};
 use inbox::Inbox;
 use method::{Completion, Request};
+use threads::{Submitter, Threads};
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap()
@@ -49,12 +54,12 @@ fn an_inbox_gives_each_post_once_to_a_taker_that_waits_or_polls() {
     });
 }
 
-struct Uringlet(Arc<Crew>, Submitter, mpsc::Receiver<Completion>);
+struct Uringlet(Arc<Threads>, Submitter, mpsc::Receiver<Completion>);
 
 impl Uringlet {
     fn start() -> Self {
-        let (crew, submitter, completions) = Crew::start().unwrap();
-        Self(crew, submitter, completions)
+        let (threads, submitter, completions) = Threads::start().unwrap();
+        Self(threads, submitter, completions)
     }
 
     fn submit(&mut self, requests: impl IntoIterator<Item = Request>) {
@@ -87,7 +92,7 @@ fn a_uringlet_runs_each_request_once_as_workers_sleep_and_the_cap_moves() {
             assert_eq!(uringlet.reap(count), Vec::from_iter(0..count));
             (0..thread_rng().gen_range(0..30)).for_each(|_| thread::yield_now());
         }
-        uringlet.0.dismiss();
+        uringlet.0.stop();
     });
 }
 
@@ -102,6 +107,6 @@ fn a_uringlet_runs_the_requests_behind_one_that_is_blocked() {
         }
         release.send(()).unwrap();
         assert_eq!(uringlet.reap(1), [0]);
-        uringlet.0.dismiss();
+        uringlet.0.stop();
     });
 }

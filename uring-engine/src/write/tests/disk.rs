@@ -22,7 +22,7 @@ use rustix::io::Errno;
 
 use crate::{
     MethodKind,
-    method::{Bell, Completion, Method, Op, Opened, Request},
+    io::method::{Bell, Completion, Method, Op, Opened, Request},
     write::{Builder, WriteStream},
 };
 
