@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     io,
     sync::{Arc, LazyLock, Mutex},
-    thread::{self, Thread},
+    thread::{self, JoinHandle, Thread},
     time::{Duration, Instant},
 };
 
@@ -32,6 +32,8 @@ struct ThreadPool {
     /// The latest to fall idle is the first to be woken, so that spare threads time out.
     idle: Vec<Thread>,
     threads: usize,
+    /// The threads that may not have ended yet.
+    started: Vec<JoinHandle<()>>,
     cap: usize,
 }
 
@@ -42,6 +44,7 @@ impl ThreadPool {
             jobs: VecDeque::new(),
             idle: Vec::new(),
             threads: 0,
+            started: Vec::new(),
             cap,
         }))
     }
@@ -95,7 +98,11 @@ impl Workers {
         if idle.is_none() && state.threads < state.cap {
             let pool = Arc::clone(pool);
             let builder = thread::Builder::new().name(state.name.into());
-            state.threads += usize::from(builder.spawn(move || work(&pool)).is_ok());
+            if let Ok(thread) = builder.spawn(move || work(&pool)) {
+                state.started.retain(|earlier| !earlier.is_finished());
+                state.started.push(thread);
+                state.threads += 1;
+            }
         }
         if state.threads == 0 {
             // The host allows no more threads.
@@ -168,5 +175,10 @@ impl Method for Workers {
 impl Drop for Workers {
     fn drop(&mut self) {
         self.set_cap(0);
+        // None of them may still be ending while the process runs its exit handlers.
+        if self.private && !self.origin.is_forked() {
+            let started = std::mem::take(&mut lock(&self.pool).started);
+            started.into_iter().for_each(|thread| drop(thread.join()));
+        }
     }
 }
