@@ -114,7 +114,16 @@ impl<J> Queue<J> {
 
     /// What the host has refused so far, and what is done instead.
     pub(crate) fn all_notes(&self) -> Vec<String> {
-        Vec::from_iter(self.notes.iter().cloned().chain(self.method.note()))
+        Vec::from_iter(
+            self.notes
+                .iter()
+                .cloned()
+                .chain(self.method.lacked_workers().then(|| {
+                    "did some I/O inline, since no kernel worker was to be had; \
+             the limit on tasks (ulimit -u, pids.max) may be too low"
+                        .to_owned()
+                })),
+        )
     }
 
     pub(crate) fn in_flight(&self) -> usize {

@@ -31,6 +31,8 @@ mod watch;
 
 pub use config::Config;
 pub use driver::autopilot::Autopilot;
+#[doc(hidden)]
+pub use driver::sensor::Sensor;
 pub use memory::Memory;
 #[doc(hidden)]
 pub use ringtune_model::Observation;

@@ -55,8 +55,8 @@ impl<M: Method + 'static> Method for Guarded<M> {
         self.method.as_ref().is_some_and(M::has_workers)
     }
 
-    fn note(&self) -> Option<String> {
-        self.method.as_ref()?.note()
+    fn lacked_workers(&self) -> bool {
+        self.method.as_ref().is_some_and(M::lacked_workers)
     }
 
     fn set_workers(&mut self, cap: Option<u32>) {

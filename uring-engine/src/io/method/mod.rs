@@ -113,9 +113,9 @@ pub(crate) trait Method {
         true
     }
 
-    /// What the host has refused since the method was set up, and what is done instead.
-    fn note(&self) -> Option<String> {
-        None
+    /// Whether it has ever done I/O inline for want of a kernel worker.
+    fn lacked_workers(&self) -> bool {
+        false
     }
 
     /// Caps the threads that run requests. `None` is the method's own default.

@@ -294,12 +294,8 @@ impl Method for Uring {
         self.shortage().is_none()
     }
 
-    fn note(&self) -> Option<String> {
-        self.shortage.map(|_| {
-            "did some I/O inline, since no kernel worker was to be had; \
-             the limit on tasks (ulimit -u, pids.max) may be too low"
-                .into()
-        })
+    fn lacked_workers(&self) -> bool {
+        self.shortage.is_some()
     }
 
     fn set_workers(&mut self, cap: Option<u32>) {

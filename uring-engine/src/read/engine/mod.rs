@@ -97,6 +97,12 @@ impl Engine {
         self.core().queue.all_notes()
     }
 
+    /// Whether it has ever done I/O inline for want of a kernel worker.
+    #[doc(hidden)]
+    pub fn lacked_workers(&self) -> bool {
+        self.core().queue.method.lacked_workers()
+    }
+
     /// The size of a block, in bytes.
     pub fn block_size(&self) -> usize {
         self.core().pins.block_size()

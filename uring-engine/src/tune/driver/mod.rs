@@ -3,4 +3,4 @@
 pub(crate) mod autopilot;
 mod host;
 pub(crate) mod link;
-mod sensor;
+pub(crate) mod sensor;

@@ -20,7 +20,8 @@ struct Reading {
     device_bytes: Option<u64>,
 }
 
-pub(crate) struct Sensor {
+/// Measures one direction of the engines on a [`Control`], slice by slice.
+pub struct Sensor {
     control: Control,
     direction: Direction,
     accounting: Accounting,
@@ -33,7 +34,8 @@ pub(crate) struct Sensor {
 }
 
 impl Sensor {
-    pub(crate) fn new(control: &Control, direction: Direction) -> Self {
+    /// The first slice starts now.
+    pub fn new(control: &Control, direction: Direction) -> Self {
         let accounting = Accounting::open();
         let last = Reading::now(control, direction, &accounting);
         let window = (last.clone(), Schedule::read(&control.threads(direction)));
@@ -49,7 +51,7 @@ impl Sensor {
     }
 
     /// What has happened since the last call.
-    pub(crate) fn observe(&mut self) -> Observation {
+    pub fn observe(&mut self) -> Observation {
         let now = Reading::now(&self.control, self.direction, &self.accounting);
         if now.at - self.window.0.at >= SCHEDULE_WINDOW {
             self.read_schedule(&now);
