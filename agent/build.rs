@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 const SOURCES: [&str; 6] = [
-    "board.c",
+    "policy_file.c",
     "flags.c",
     "safety.c",
     "submit.c",

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "board.h"
+#include "policy_file.h"
 #include "ring.h"
 
 // Whether the ring was set up in a way that this library understands.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "board.h"
+#include "policy_file.h"
 #include "ring.h"
 
 // Finds out what the program itself guarantees. It may allocate.

@@ -48,7 +48,7 @@ static void steer(struct ring *ring) {
     if (known)
         safety_observe(ring);
     struct rule rule;
-    bool steered = known && board_rule(&rule);
+    bool steered = known && policy_file_rule(&rule);
     workers_cap(ring, steered ? &rule : NULL);
     if (steered)
         flags_rewrite(ring, &rule);
@@ -91,7 +91,7 @@ EXPORT void io_uring_queue_exit(struct ring *ring) {
 
 __attribute__((constructor)) static void start(void) {
     int saved_errno = errno;
-    board_open();
+    policy_file_open();
     safety_start();
     workers_watch();
     // The loader may allocate, so it is asked now rather than on the submit path. Only a liburing

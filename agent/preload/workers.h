@@ -1,6 +1,6 @@
 #pragma once
 
-#include "board.h"
+#include "policy_file.h"
 #include "ring.h"
 
 // Gives a ring the rule's cap on workers. With no rule, or no cap in it, the ring gets its own

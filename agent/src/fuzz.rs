@@ -16,8 +16,9 @@ use uring_engine::wire::{
     Channel, Envelope, LARGEST_REQUEST_BYTES, Order, Reply, Request, Slice, VERSION,
 };
 
-use crate::live::{Lines, Recorder, Recording};
-use crate::{observe, read, service};
+use crate::output::{Lines, Recorder, Recording};
+use crate::workload::read;
+use crate::{commands, output, service, tuning};
 
 /// A channel that has been sent `input`, and then closed.
 fn channel_of(input: &[u8]) -> Channel {
@@ -49,7 +50,7 @@ fn times_of_day() {
 #[test]
 fn block_lists() {
     let parse = |path: &Path| {
-        taken(read::read_block_list(path, 2000))
+        taken(read::order::list::read(path, 2000))
             .inspect(|list| assert!((0..list.count()).all(|step| list.at(step) < 2000)))
             .is_some()
     };
@@ -67,7 +68,7 @@ fn block_lists() {
 
 #[test]
 fn phases() {
-    let parse = |text: &str| taken(read::Load::default().changed_by(text)).is_some();
+    let parse = |text: &str| taken(read::load::Load::default().changed_by(text)).is_some();
     let seeds = [
         "path=a,workload=random,read-size=32KiB,direct,evict=off",
         "yield=4,passes=2,duration=2s,work=4,rate=100MiB,limit=9",
@@ -78,7 +79,7 @@ fn phases() {
 #[test]
 fn sweep_tables() {
     let parse = |text: &str| {
-        taken(read::SweepTable::parse(text))
+        taken(commands::SweepTable::parse(text))
             .map(|table| table.break_even_depth(1))
             .is_some()
     };
@@ -109,7 +110,7 @@ fn agent_mode() {
         "agent_mode",
         1000,
         ["version = 1\nmode = \"off\"\n"],
-        as_text(|text| taken(service::parse_mode(text)).is_some()),
+        as_text(|text| taken(tuning::parse_mode(text)).is_some()),
     );
 }
 
@@ -313,7 +314,7 @@ fn frames() {
             .map(|frame| {
                 frame
                     .kernel
-                    .map(|kernel| (observe::summary(&kernel), kernel.processes()))
+                    .map(|kernel| (output::kernel::summary(&kernel), kernel.processes()))
             })
             .is_ok()
     };

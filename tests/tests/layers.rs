@@ -10,15 +10,31 @@ use std::{
 /// A crate's root file, and every module at its root, from the top layer down.
 type Crate = (&'static str, &'static [&'static [&'static str]]);
 
-const CRATES: &[Crate] = &[(
-    "uring-engine/src/lib.rs",
-    &[
-        &["forward", "simulator"],
-        &["read", "write"],
-        &["tune"],
-        &["io", "checksum"],
-    ],
-)];
+const CRATES: &[Crate] = &[
+    (
+        "uring-engine/src/lib.rs",
+        &[
+            &["forward", "simulator"],
+            &["read", "write"],
+            &["tune"],
+            &["io", "checksum"],
+        ],
+    ),
+    (
+        "agent/src/main.rs",
+        &[
+            &["fuzz"],
+            &["commands"],
+            &["service", "advise", "bench", "workload"],
+            &["control"],
+            &["steer"],
+            &["tuning"],
+            &["collect"],
+            &["output"],
+            &["os"],
+        ],
+    ),
+];
 
 /// Source text by its path below the folder of the crate's root file.
 type Sources = BTreeMap<PathBuf, String>;

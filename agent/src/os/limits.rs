@@ -86,3 +86,11 @@ impl fmt::Display for Now {
         }
     }
 }
+
+/// A database has more files, and a host more clients, than the usual soft limit allows. If the
+/// limit stays, opening a file says so.
+pub fn allow_more_files() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    let _ = rustix::process::setrlimit(Resource::Nofile, limit);
+}

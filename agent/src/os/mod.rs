@@ -1,6 +1,12 @@
-//! What every command needs of the operating system: safe output, threads, and the host's limits.
+//! What every command needs of the operating system: launching, safe saving, threads and limits.
 
+pub mod heap;
+pub mod launch;
 pub mod limits;
 pub mod memory;
-pub mod output;
+pub mod process;
+pub mod saving;
+pub mod scratch;
+pub mod stderr;
 pub mod thread;
+pub mod usage;

@@ -1,5 +1,6 @@
 //! Starts threads. Where the host has no room for one, the error names the limit.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{Builder, JoinHandle, Scope, ScopedJoinHandle};
 
 use anyhow::{Result, anyhow, ensure};
@@ -41,4 +42,16 @@ fn start<H>(name: &str, spawn: impl FnOnce(Builder) -> std::io::Result<H>) -> Re
     ensure_room(name)?;
     spawn(Builder::new().name(name.into()).stack_size(STACK_BYTES))
         .map_err(|_| anyhow!("cannot start the thread `{name}`: {}", limits::tasks()))
+}
+
+/// Waits for a thread, and passes its panic on.
+pub fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread
+        .join()
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// A panic in one thread, such as a client's, must not take the others with it.
+pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,44 +1,39 @@
-//! What the agent's threads share: the probes, the tuners and the mode.
+//! What the agent's threads share, and its side of a connection.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::convert::Infallible;
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use ringtune_bpf::{Options, Probes, Target};
-use ringtune_model::frame::Command;
-use ringtune_model::kernel::Snapshot;
-use ringtune_model::{Direction, Policy, text};
+use anyhow::{Result, anyhow};
+use ringtune_bpf::{Options, Target};
+use ringtune_model::{Direction, text};
 use uring_engine::tune::Memory;
-use uring_engine::wire::{Channel, Peer};
+use uring_engine::wire::{Channel, Peer, Request};
 
-use super::embedders::Embedders;
+use super::embedders::{self, Embedders};
 use super::metrics::Tally;
 use super::settings::Settings;
-use super::status::{Host, Program, Role, Status, Tuned};
-use super::store::Store;
-use super::{files, lock, process};
-use crate::mode::Mode;
-use crate::os::limits;
-use crate::steer::{self, Board, Steering, Terms};
+use super::view::TimedView;
+use crate::collect::Collector;
+use crate::control::Core;
+use crate::control::socket::{NO_THREAD, ONLY_ROOT, answer};
+use crate::control::status::{Host, Role, Status};
+use crate::os::thread::lock;
+use crate::os::{limits, process};
+use crate::steer::{self, PolicyFile, Terms, preload};
+use crate::tuning::{Mode, Program, Store, Tuners};
 
 /// The parts that can fail while the rest goes on.
 pub const PARTS: [&str; 4] = ["configuration", "recording", "state", "steering"];
-const KEPT_NOTICES: usize = 64;
+/// The pause after each request of another user, which bounds the work that they can cause.
+const PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Agent {
-    started: Instant,
-    /// The probes, or why there are none.
-    probes: Result<Arc<Probes>, String>,
+    pub core: Core,
     store: Arc<Store>,
-    steering: Steering,
-    embedders: Embedders,
-    /// Held while the mode changes. It is true once the agent is stopping.
-    stopping: Mutex<bool>,
-    /// The latest notices, and how many there have been.
-    notices: Mutex<(VecDeque<String>, u64)>,
+    embedders: Arc<Mutex<Embedders>>,
     pub host: Mutex<Host>,
     pub tally: Mutex<Tally>,
     /// The setting of that name.
@@ -48,23 +43,25 @@ pub struct Agent {
 impl Agent {
     /// Attaches the probes and starts to steer, in the mode that the last agent was left in.
     pub fn start(settings: &Settings, store: Store) -> Result<Self> {
-        let board = Board::new(&files::open_policy(&settings.policy_file())?)?;
+        let file = PolicyFile::new(&preload::open_policy(&settings.policy_file())?)?;
         let mut options = Options::default();
         options.compact = true;
-        let probes = Probes::attach_with(Target::All, &options)
-            .map(Arc::new)
-            .map_err(|error| error.to_string());
+        let collector = Collector::attach(true, Target::All, &options);
         let (saved, store) = (store.mode(), Arc::new(store));
         // It may have been `off`, so that is the safe guess.
         let mode = *saved.as_ref().unwrap_or(&Mode::Off);
+        let tuners = Tuners::new(mode, Mode::meaning, Some(Arc::clone(&store)));
+        let mut core = Core::start(
+            Role::Agent,
+            collector,
+            tuners,
+            file,
+            terms(settings, &store),
+        )?;
         let agent = Self {
-            started: Instant::now(),
-            steering: Steering::start(board, terms(settings, &store), mode, probes.clone().ok())?,
-            probes,
+            embedders: core.tuners.add("embedders", Embedders::new())?,
+            core,
             store,
-            embedders: Embedders::new(mode),
-            stopping: Mutex::new(false),
-            notices: Mutex::default(),
             host: Mutex::default(),
             tally: Mutex::default(),
             share_names: settings.share_names.into(),
@@ -72,10 +69,10 @@ impl Agent {
         if let Err(why) = saved {
             agent.notice(format!("{why:#}; the tuning is off until `ringtune thaw`"));
         }
-        if let Err(why) = &agent.probes {
+        if let Some(why) = agent.core.collector.unprobed() {
             agent.notice(format!("no probes, so only embedders are tuned: {why}"));
         }
-        let library = files::install_library(&settings.library());
+        let library = preload::install(&settings.library());
         agent.report(
             "steering",
             library.and_then(|()| process::can_inspect_others()),
@@ -83,80 +80,9 @@ impl Agent {
         Ok(agent)
     }
 
-    pub fn uptime_ns(&self) -> u64 {
-        self.started.elapsed().as_nanos() as u64
-    }
-
-    pub fn snapshot(&self) -> Result<Snapshot, String> {
-        self.probes
-            .as_ref()?
-            .snapshot()
-            .map_err(|error| error.to_string())
-    }
-
-    /// Brings a snapshot up to date, and gives the interval.
-    pub fn advance(&self, last: &mut Snapshot) -> Result<Snapshot, String> {
-        let interval = self.probes.as_ref()?.advance(last);
-        interval.map_err(|error| error.to_string())
-    }
-
-    pub fn mode(&self) -> Mode {
-        self.steering.mode()
-    }
-
-    /// Returns every program to stock for good, and leaves the saved mode as it is.
-    pub fn stop(&self) {
-        let mut stopping = lock(&self.stopping);
-        *stopping = true;
-        self.embedders.set_mode(self.steering.set_mode(Mode::Off));
-    }
-
-    /// Puts a mode in force, and then saves it, so that a slow or full disk cannot delay `off`.
-    pub fn set_mode(&self, wanted: Mode) -> Result<()> {
-        let mode = {
-            let stopping = lock(&self.stopping);
-            ensure!(
-                !*stopping,
-                "the agent is stopping; ask again once it has restarted"
-            );
-            let mode = self.steering.set_mode(wanted);
-            self.embedders.set_mode(mode);
-            self.store.note_mode(mode);
-            self.notice(mode.meaning().into());
-            mode
-        };
-        self.store.save_mode().with_context(|| {
-            format!(
-                "the mode is now {}, but will not outlast a restart until it can be saved",
-                mode.name()
-            )
-        })
-    }
-
-    /// Why reads that a policy picks are not handed over. The list only grows.
-    pub fn steering_warnings(&self) -> Vec<String> {
-        self.steering.warnings()
-    }
-
     /// Gives steered processes new tuners, under changed settings.
     pub fn resteer(&self, settings: &Settings) {
-        self.steering.retune(terms(settings, &self.store));
-    }
-
-    pub fn tune_embedder(
-        &self,
-        channel: &mut Channel,
-        peer: Peer,
-        direction: Direction,
-        stock: Policy,
-    ) -> Result<Infallible> {
-        self.embedders.serve(
-            channel,
-            peer,
-            (direction, stock),
-            &self.store,
-            self.probes.as_deref().ok(),
-        )
+        lock(&self.core.steered).retune(terms(settings, &self.store));
     }
 
     /// Saves what has been learned, and a mode that could not be saved before.
@@ -165,121 +91,80 @@ impl Agent {
         self.report("state", mode.and(profiles.map(drop)));
     }
 
-    /// Every embedder, and the steered processes that read last.
-    pub fn tuned(&self) -> Vec<Tuned> {
-        let mut tuned = Tuned::steered(&self.steering);
-        tuned.extend(self.embedders.tuned());
-        if self.mode() == Mode::Off {
-            for Tuned { subject, .. } in &mut tuned {
-                subject.policy_name = "off".into();
-                let stock = subject.policy;
-                subject
-                    .tuner
-                    .iter_mut()
-                    .for_each(|tuner| tuner.incumbent = stock);
+    /// Serves one connection. Without a thread of its own, it takes one brief request.
+    pub fn converse(&self, channel: &mut Channel, peer: Peer, has_thread: bool) -> io::Result<()> {
+        let (core, mut view) = (&self.core, None::<TimedView>);
+        loop {
+            let request = match channel.receive_request() {
+                Ok(request) => request,
+                // A dashboard may ask for its frames as seldom as it likes.
+                Err(error) if error.kind() == ErrorKind::TimedOut && view.is_some() => continue,
+                Err(error) => return answer::<()>(channel, Err(error.into())),
+            };
+            match request {
+                Request::Tune { .. } | Request::Frame if !has_thread => {
+                    answer::<()>(channel, Err(anyhow!(NO_THREAD)))
+                }
+                Request::Tune { direction, stock } => {
+                    let (all, probes) = (&self.embedders, core.collector.probes());
+                    let Err(why) = embedders::serve(
+                        all,
+                        channel,
+                        peer,
+                        (direction, stock),
+                        &self.store,
+                        probes,
+                    );
+                    return answer::<()>(channel, Err(why));
+                }
+                Request::Frame | Request::Command(_) if !peer.is_trusted() => {
+                    answer::<()>(channel, Err(anyhow!(ONLY_ROOT)))
+                }
+                Request::Frame => {
+                    let view = view.get_or_insert_with(|| TimedView::from_now(core));
+                    answer(channel, Ok(view.frame(core)))
+                }
+                Request::Command(command) => {
+                    let find = |subject| view.as_ref()?.view.address(subject);
+                    let save = || {
+                        Ok(format!(
+                            "saved the profiles in {}",
+                            text::path(self.store.save()?)
+                        ))
+                    };
+                    answer(channel, core.tuners.obey(command, find, save))
+                }
+                _ => {
+                    let with_host = |status| Status {
+                        host: peer.is_trusted().then(|| self.host()),
+                        ..status
+                    };
+                    answer(channel, core.obey(&request, peer).map(with_host))
+                }
+            }?;
+            if !has_thread {
+                return Ok(());
             }
-        }
-        tuned
-    }
-
-    /// How many processes are steered, of which [`Self::tuned`] may show only some.
-    pub fn steered_count(&self) -> usize {
-        self.steering.member_count()
-    }
-
-    /// As much as `peer` may see.
-    pub fn status(&self, peer: Peer) -> Status {
-        Status {
-            uptime_ns: self.uptime_ns(),
-            unprobed: self.probes.as_ref().err().cloned(),
-            host: peer.is_trusted().then(|| self.host()),
-            ..Status::new(Role::Agent, self.mode(), self.tuned(), peer)
+            if !peer.is_trusted() {
+                std::thread::sleep(PAUSE);
+            }
         }
     }
 
     fn host(&self) -> Host {
         let mut host = lock(&self.host).clone();
-        if let Ok(kernel) = self.snapshot() {
+        if let Ok(kernel) = self.core.collector.snapshot() {
             let rings = || kernel.rings.iter().filter(|ring| !ring.exited);
             host.rings = Some(rings().count());
             host.processes = Some(rings().map(|ring| ring.pid).collect::<BTreeSet<_>>().len());
         }
-        host.steered = self.steered_count();
+        host.steered = lock(&self.core.steered).count();
         host
-    }
-
-    /// Does what a key of the dashboard asks. `shown` has the subjects of that dashboard's last frame.
-    pub fn command(&self, command: Command, shown: &[Tuned]) -> Result<String> {
-        let link = |subject: usize| {
-            shown
-                .get(subject)
-                .map(|tuned| tuned.link)
-                .context("there is no such program")
-        };
-        let set_mode = |mode: Mode| {
-            self.set_mode(mode)
-                .map(|()| self.mode().meaning().to_owned())
-        };
-        let whose = |subject: usize| match shown[subject].link {
-            Some(_) => text::safe(&shown[subject].subject.name),
-            None => "every steered process".into(),
-        };
-        let done = match command {
-            Command::Freeze => return set_mode(Mode::Frozen),
-            Command::Thaw => return set_mode(Mode::Tuning),
-            Command::SaveProfile => {
-                return Ok(format!(
-                    "saved the profiles in {}",
-                    text::path(self.store.save()?)
-                ));
-            }
-            Command::Quit => return Ok(String::new()),
-            Command::Set {
-                subject,
-                key,
-                value,
-            } => {
-                match link(subject)? {
-                    Some(link) => self
-                        .embedders
-                        .with_tuner(link, |tuner| tuner.pin(key, &value))??,
-                    None => self.steering.pin(key, &value)?,
-                }
-                format!(
-                    "{key} is pinned at {} for {}",
-                    text::excerpt(&value),
-                    whose(subject)
-                )
-            }
-            Command::Release { subject, key } => {
-                match link(subject)? {
-                    Some(link) => self
-                        .embedders
-                        .with_tuner(link, |tuner| tuner.release(key))?,
-                    None => self.steering.release(key)?,
-                }
-                format!("{key} may move again for {}", whose(subject))
-            }
-        };
-        self.notice(done.clone());
-        Ok(done)
     }
 
     /// Gives a line to the log, the recording and every dashboard.
     pub fn notice(&self, line: String) {
-        let (lines, count) = &mut *lock(&self.notices);
-        if lines.len() == KEPT_NOTICES {
-            lines.pop_front();
-        }
-        lines.push_back(line);
-        *count += 1;
-    }
-
-    /// The notices after the first `seen`, and how many there have been.
-    pub fn notices_since(&self, seen: u64) -> (Vec<String>, u64) {
-        let (lines, count) = &*lock(&self.notices);
-        let known = lines.len().saturating_sub((count - seen) as usize);
-        (lines.iter().skip(known).cloned().collect(), *count)
+        self.core.tuners.notice(line);
     }
 
     /// Keeps how one of the [`PARTS`] has fared, with a notice if it has failed in a new way.
@@ -303,5 +188,5 @@ fn terms(settings: &Settings, store: &Arc<Store>) -> Terms {
             store.memory(&program, Direction::Read)
         })
     };
-    Terms::new("auto", steer::config(settings.tune_workers), memory)
+    Terms::new("auto", steer::terms::config(settings.tune_workers), memory)
 }

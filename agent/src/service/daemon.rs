@@ -1,4 +1,4 @@
-//! `ringtune agent`: starts the parts, and then does whatever waits for a disk.
+//! Starts the service's parts, and then does whatever waits for a disk.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -10,101 +10,67 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use ringtune_model::frame::Frame;
 use ringtune_model::text;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, umask};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::low_level::emulate_default_handler;
 
 use super::agent::Agent;
 use super::log::Log;
 use super::settings::{Settings, Sources};
-use super::store::Store;
-use super::view::View;
-use super::{files, heap, lock, metrics, socket};
-use crate::live::{self, Lines, Recorder};
-use crate::os;
+use super::view::TimedView;
+use super::{folders, metrics};
+use crate::control::{listener, socket};
+use crate::os::thread::lock;
+use crate::os::{self, heap, limits};
+use crate::output::{Lines, Recorder};
+use crate::tuning::Store;
 
 const TRIM_EVERY: Duration = Duration::from_secs(10);
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    sources: Sources,
-    /// Print the variables that bring a program under this agent's steering, and exit
-    #[arg(long, conflicts_with = "check")]
-    environment: bool,
-    /// Check the settings, print them, and exit
-    #[arg(long)]
-    check: bool,
-}
+/// Runs the service until a signal stops it. `sources` gave the `settings`, and a reload reads them again.
+pub fn run(sources: Sources, settings: Settings) -> Result<()> {
+    heap::share();
+    let signals = catch_signals().context("cannot catch signals")?;
+    let log = Log::start()?;
+    limits::allow_more_files();
 
-impl Args {
-    pub fn run(self) -> Result<()> {
-        let settings = self.sources.load()?;
-        if self.check {
-            return live::print(&settings.to_string());
-        }
-        // What others need, such as the library, is opened to them by name.
-        umask(0o077.into());
-        if self.environment {
-            // The program may start before any agent has.
-            files::make_state_folder(&settings.state())?;
-            files::install_library(&settings.library())?;
-            let (library, policy) = (
-                text::path(&settings.library()),
-                text::path(&settings.policy_file()),
-            );
-            return live::print(&format!("LD_PRELOAD={library}\nRINGTUNE_POLICY={policy}"));
-        }
-        heap::share();
-        let signals = catch_signals().context("cannot catch signals")?;
-        let log = Log::start()?;
-        // Each client takes a descriptor or two. With too few, clients wait their turn.
-        let most = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: most,
-                maximum: most,
-            },
-        );
+    // Whatever can refuse comes before whatever another agent would notice.
+    listener::check_socket(&settings.socket)?;
+    let metrics = settings.metrics.map(metrics::Port::bind).transpose()?;
+    folders::make_socket_folder(settings.socket.parent().unwrap_or(Path::new("/")))?;
+    folders::make_state_folder(&settings.state())?;
+    let (store, flaws) = Store::open(&settings.state())?;
+    let (listener, _name) = listener::listen(&settings.socket)?;
 
-        // Whatever can refuse comes before whatever another agent would notice.
-        files::check_socket(&settings.socket)?;
-        let metrics = settings.metrics.map(metrics::Port::bind).transpose()?;
-        files::make_socket_folder(settings.socket.parent().unwrap_or(Path::new("/")))?;
-        files::make_state_folder(&settings.state())?;
-        let (store, flaws) = Store::open(&settings.state())?;
-        let (listener, _name) = files::listen(&settings.socket)?;
-
-        let agent = Arc::new(Agent::start(&settings, store)?);
-        flaws.into_iter().for_each(|flaw| agent.notice(flaw));
-        let view = View::from_the_start(&agent);
-        let mut daemon = Daemon {
-            sources: self.sources,
-            settings,
-            agent,
-            view,
-            lines: Lines::default(),
-            log,
-            warned: 0,
-            recorder: None,
-            metrics: None,
-        };
-        daemon.serve_metrics(metrics)?;
-        let agent = Arc::clone(&daemon.agent);
-        socket::serve(listener, move |channel, peer, has_thread| {
-            socket::converse(channel, peer, has_thread, &agent)
-        })?;
-        // Finding the end of a long recording takes a while, and `off` must not wait for it.
-        daemon.open_recording();
-        let (socket, mode) = (text::path(&daemon.settings.socket), daemon.agent.mode());
-        daemon.agent.notice(format!(
-            "started, and listening at {socket}; {}",
-            mode.meaning()
-        ));
-        daemon.run(&signals);
-        Ok(())
-    }
+    let agent = Arc::new(Agent::start(&settings, store)?);
+    flaws.into_iter().for_each(|flaw| agent.notice(flaw));
+    let view = TimedView::new(&agent.core);
+    let mut daemon = Daemon {
+        sources,
+        settings,
+        agent,
+        view,
+        lines: Lines::default(),
+        log,
+        recorder: None,
+        metrics: None,
+    };
+    daemon.serve_metrics(metrics)?;
+    let agent = Arc::clone(&daemon.agent);
+    socket::serve(listener, move |channel, peer, has_thread| {
+        agent.converse(channel, peer, has_thread)
+    })?;
+    // Finding the end of a long recording takes a while, and `off` must not wait for it.
+    daemon.open_recording();
+    let (socket, mode) = (
+        text::path(&daemon.settings.socket),
+        daemon.agent.core.tuners.mode(),
+    );
+    daemon.agent.notice(format!(
+        "started, and listening at {socket}; {}",
+        mode.meaning()
+    ));
+    daemon.run(&signals);
+    Ok(())
 }
 
 fn catch_signals() -> Result<Receiver<i32>> {
@@ -125,11 +91,9 @@ struct Daemon {
     sources: Sources,
     settings: Settings,
     agent: Arc<Agent>,
-    view: View,
+    view: TimedView,
     lines: Lines,
     log: Log,
-    /// How many of the warnings of steering have been given.
-    warned: usize,
     recorder: Option<Recorder>,
     metrics: Option<metrics::Server>,
 }
@@ -163,7 +127,7 @@ impl Daemon {
                 }
             }
         }
-        self.agent.stop();
+        self.agent.core.tuners.stop();
         self.agent.save();
         self.agent
             .notice("stopped; the programs that opted in are stock".into());
@@ -172,11 +136,7 @@ impl Daemon {
 
     /// Takes a frame to the recording, the metrics and the log.
     fn frame(&mut self) {
-        for warning in self.agent.steering_warnings().into_iter().skip(self.warned) {
-            self.agent.notice(warning);
-            self.warned += 1;
-        }
-        let frame = self.view.frame(&self.agent);
+        let frame = self.view.frame(&self.agent.core);
         if let Some(recorder) = &mut self.recorder
             && let Some(news) = recorder.record(&frame)
         {

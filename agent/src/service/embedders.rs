@@ -7,19 +7,16 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use ringtune_bpf::Probes;
-use ringtune_model::frame::Subject;
 use ringtune_model::kernel::Totals;
 use ringtune_model::stream::Stats;
-use ringtune_model::{Direction, KeySet, Observation, Policy, Probed};
+use ringtune_model::{Direction, KeySet, Observation, Policy, Probed, text};
 use uring_engine::tune::{Config, Tuner};
 use uring_engine::wire::{Channel, HEARTBEAT, Order, Peer, Reply, Slice};
 
-use super::lock;
-use super::process::{self, Handle};
-use super::status::{Kind, Program, Tuned};
-use super::store::Store;
-use crate::mode::Mode;
-use crate::pilot::feed;
+use crate::collect::feed;
+use crate::os::process::{self, Handle};
+use crate::os::thread::lock;
+use crate::tuning::{Driver, Group, Kind, Mode, Pin, Program, Store, Tunable, Tuned};
 
 /// Fewer than root's connections, so that root's own embedders cannot keep `off` out.
 const MOST_EMBEDDERS: usize = 256;
@@ -28,10 +25,8 @@ const SHOW_EVERY: Duration = Duration::from_millis(200);
 /// No count or time of one slice comes near this, and sums of many stay far from overflow.
 const LARGEST_COUNT: u64 = 1 << 42;
 
-/// Every embedder that is connected.
-pub struct Embedders(Mutex<Roll>);
-
-struct Roll {
+/// Every embedder that is connected. Each connection's thread steps its own driver.
+pub struct Embedders {
     mode: Mode,
     joined: u64,
     members: BTreeMap<u64, Arc<Embedder>>,
@@ -42,125 +37,146 @@ struct Embedder {
     program: Program,
     pid: u32,
     direction: Direction,
-    stock: Policy,
-    state: Mutex<State>,
+    driver: Mutex<Driver<Remote>>,
     commanded: Condvar,
 }
 
-struct State {
-    tuner: Tuner,
-    off: bool,
+/// What passes between a driver and its connection, which must not wait for each other.
+struct Remote {
+    stock: Policy,
+    /// The policy to send next.
+    policy: Policy,
+    /// The slice that came last.
+    seen: Option<Observation>,
     /// Whether a command has cut the slice short.
     commanded: bool,
     stats: Option<Stats>,
 }
 
-/// Takes an embedder off the roll, however its thread ends.
-struct Membership<'a>(&'a Embedders, u64);
+impl Tunable for Remote {
+    fn observe(&mut self, _: Duration) -> Option<Observation> {
+        // After a command, the slice ran under a policy that the tuner no longer expects.
+        self.seen.take().filter(|_| !self.commanded)
+    }
 
-impl Drop for Membership<'_> {
-    fn drop(&mut self) {
-        lock(&self.0.0).members.remove(&self.1);
+    fn apply(&mut self, policy: Policy) {
+        self.policy = policy;
+    }
+
+    fn stock(&self) -> Policy {
+        self.stock
     }
 }
 
+/// Takes an embedder out of the group, however its thread ends.
+struct Membership<'a>(&'a Mutex<Embedders>, u64);
+
+impl Drop for Membership<'_> {
+    fn drop(&mut self) {
+        lock(self.0).members.remove(&self.1);
+    }
+}
+
+/// Tunes the peer as one of `all` until its connection ends, and tells why it did.
+pub fn serve(
+    all: &Mutex<Embedders>,
+    channel: &mut Channel,
+    peer: Peer,
+    (direction, stock): (Direction, Policy),
+    store: &Store,
+    probes: Option<&Probes>,
+) -> Result<Infallible> {
+    stock.validate()?;
+    // The process that connected may have ended since, and left its id to another user's.
+    let handle = Handle::open(peer.pid);
+    let name = process::identify(peer.pid)
+        .filter(|(_, uid)| *uid == peer.uid)
+        .map(|(name, _)| name);
+    let handle = handle.filter(|_| name.is_some());
+    let kernel = || {
+        let totals = probes?.totals_by_process().remove(&peer.pid)?;
+        handle.as_ref()?.is_running().then_some(totals)
+    };
+
+    let program = Program {
+        kind: Kind::Embedded,
+        uid: peer.uid,
+        name: name.unwrap_or_else(|| "unknown".into()),
+    };
+    let mut config = Config::new(stock, KeySet::all());
+    config.seed = fastrand::u64(..);
+    let tuner = Tuner::new(config, store.memory(&program, direction));
+    let remote = Remote {
+        stock,
+        policy: stock,
+        seen: None,
+        commanded: false,
+        stats: None,
+    };
+    let embedder = Arc::new(Embedder {
+        program,
+        pid: peer.pid,
+        direction,
+        driver: Mutex::new(Driver::new(remote, tuner, Mode::Tuning)),
+        commanded: Condvar::new(),
+    });
+    let link = lock(all).join(&embedder)?;
+    let _membership = Membership(all, link);
+    embedder.tune(channel, kernel)
+}
+
 impl Embedders {
-    pub fn new(mode: Mode) -> Self {
-        Self(Mutex::new(Roll {
-            mode,
+    pub fn new() -> Self {
+        Self {
+            mode: Mode::Off,
             joined: 0,
             members: BTreeMap::new(),
-        }))
+        }
     }
 
-    /// Tunes the peer until its connection ends, and tells why it did.
-    pub fn serve(
-        &self,
-        channel: &mut Channel,
-        peer: Peer,
-        (direction, stock): (Direction, Policy),
-        store: &Store,
-        probes: Option<&Probes>,
-    ) -> Result<Infallible> {
-        stock.validate()?;
-        // The process that connected may have ended since, and left its id to another user's.
-        let handle = Handle::open(peer.pid);
-        let name = process::identify(peer.pid)
-            .filter(|(_, uid)| *uid == peer.uid)
-            .map(|(name, _)| name);
-        let handle = handle.filter(|_| name.is_some());
-        let kernel = || {
-            let totals = probes?.totals_by_process().remove(&peer.pid)?;
-            handle.as_ref()?.is_running().then_some(totals)
-        };
-
-        let program = Program {
-            kind: Kind::Embedded,
-            uid: peer.uid,
-            name: name.unwrap_or_else(|| "unknown".into()),
-        };
-        let mut config = Config::new(stock, KeySet::all());
-        config.seed = fastrand::u64(..);
-        let tuner = Tuner::new(config, store.memory(&program, direction));
-        let state = Mutex::new(State {
-            tuner,
-            off: false,
-            commanded: false,
-            stats: None,
-        });
-        let embedder = Arc::new(Embedder {
-            program,
-            pid: peer.pid,
-            direction,
-            stock,
-            state,
-            commanded: Condvar::new(),
-        });
-        let _membership = self.join(&embedder)?;
-        embedder.tune(channel, kernel)
-    }
-
-    fn join(&self, embedder: &Arc<Embedder>) -> Result<Membership<'_>> {
-        let mut roll = lock(&self.0);
+    fn join(&mut self, embedder: &Arc<Embedder>) -> Result<u64> {
         ensure!(
-            roll.members.len() < MOST_EMBEDDERS,
+            self.members.len() < MOST_EMBEDDERS,
             "the agent is tuning {MOST_EMBEDDERS} embedders, which is the limit"
         );
-        embedder.set_mode(roll.mode);
-        roll.joined += 1;
-        let link = roll.joined;
-        roll.members.insert(link, Arc::clone(embedder));
-        Ok(Membership(self, link))
+        embedder.command(|driver| driver.set_mode(self.mode));
+        self.joined += 1;
+        self.members.insert(self.joined, Arc::clone(embedder));
+        Ok(self.joined)
+    }
+}
+
+impl Group for Embedders {
+    fn set_mode(&mut self, mode: Mode) {
+        self.mode = mode;
+        for member in self.members.values() {
+            member.command(|driver| driver.set_mode(mode));
+        }
     }
 
-    pub fn set_mode(&self, mode: Mode) {
-        let mut roll = lock(&self.0);
-        roll.mode = mode;
-        roll.members
-            .values()
-            .for_each(|member| member.set_mode(mode));
+    fn pin(&mut self, link: Option<u64>, pin: &Pin) -> Result<String> {
+        let member = link.and_then(|link| self.members.get(&link));
+        let member = member.context("that program has left")?;
+        member.command(|driver| driver.pin(pin))?;
+        Ok(text::safe(&member.name()))
     }
 
-    /// Commands the tuner of one connection.
-    pub fn with_tuner<T>(&self, link: u64, act: impl FnOnce(&mut Tuner) -> T) -> Result<T> {
-        let member = lock(&self.0)
-            .members
-            .get(&link)
-            .cloned()
-            .context("that program has left")?;
-        Ok(member.command(|state| act(&mut state.tuner)))
-    }
-
-    pub fn tuned(&self) -> Vec<Tuned> {
-        let members = lock(&self.0).members.clone();
-        members
-            .into_iter()
-            .map(|(link, member)| member.tuned(link))
-            .collect()
+    fn tuned(&self) -> Vec<Tuned> {
+        let tuned = |(&link, member): (&u64, &Arc<Embedder>)| {
+            let driver = lock(&member.driver);
+            let mut subject = driver.subject(member.name(), member.direction, "auto");
+            subject.stream.clone_from(&driver.thing.stats);
+            Tuned::new(member.program.clone(), member.pid, Some(link), subject)
+        };
+        self.members.iter().map(tuned).collect()
     }
 }
 
 impl Embedder {
+    fn name(&self) -> String {
+        format!("{} {}", self.program.name, self.pid)
+    }
+
     fn tune(
         &self,
         channel: &mut Channel,
@@ -168,22 +184,17 @@ impl Embedder {
     ) -> Result<Infallible> {
         let (mut last, mut shown) = (kernel().unwrap_or_default(), None::<Instant>);
         loop {
-            let (policy, patience) = {
-                let mut state = lock(&self.state);
-                state.commanded = false;
-                (
-                    self.policy(&state),
-                    if state.off {
-                        SHOW_EVERY
-                    } else {
-                        state.tuner.patience().min(HEARTBEAT)
-                    },
-                )
+            let (policy, slice) = {
+                let mut driver = lock(&self.driver);
+                driver.thing.commanded = false;
+                (driver.thing.policy, driver.slice())
             };
             channel.send(&Reply::Ok(Order::Apply(policy)))?;
+            let wait = slice.map_or(SHOW_EVERY, |slice| slice.min(HEARTBEAT));
+            let is_calm = |driver: &mut Driver<Remote>| !driver.thing.commanded;
             drop(
                 self.commanded
-                    .wait_timeout_while(lock(&self.state), patience, |state| !state.commanded),
+                    .wait_timeout_while(lock(&self.driver), wait, is_calm),
             );
 
             let show = shown.is_none_or(|shown| shown.elapsed() >= SHOW_EVERY);
@@ -203,53 +214,18 @@ impl Embedder {
             if show {
                 shown = Some(Instant::now());
             }
-            let mut state = lock(&self.state);
-            state.stats = stats.or(state.stats.take());
-            // After a command, the slice ran under a policy that the tuner no longer expects.
-            if !state.off && !state.commanded {
-                state.tuner.observe(&seen);
-            }
+            let mut driver = lock(&self.driver);
+            driver.thing.stats = stats.or(driver.thing.stats.take());
+            driver.thing.seen = Some(seen);
+            driver.step();
         }
     }
 
-    fn policy(&self, state: &State) -> Policy {
-        if state.off {
-            self.stock
-        } else {
-            state.tuner.policy()
-        }
-    }
-
-    fn command<T>(&self, act: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = lock(&self.state);
-        state.commanded = true;
+    fn command<T>(&self, act: impl FnOnce(&mut Driver<Remote>) -> T) -> T {
+        let mut driver = lock(&self.driver);
+        driver.thing.commanded = true;
         self.commanded.notify_all();
-        act(&mut state)
-    }
-
-    fn set_mode(&self, mode: Mode) {
-        self.command(|state| {
-            state.off = mode == Mode::Off;
-            state.tuner.freeze(mode != Mode::Tuning);
-        });
-    }
-
-    fn tuned(&self, link: u64) -> Tuned {
-        let state = lock(&self.state);
-        let mut subject = Subject::new(
-            format!("{} {}", self.program.name, self.pid),
-            self.direction,
-            self.policy(&state),
-        );
-        subject.policy_name = "auto".into();
-        subject.tuner = Some(state.tuner.status());
-        subject.stream.clone_from(&state.stats);
-        Tuned {
-            program: self.program.clone(),
-            pid: self.pid,
-            link: Some(link),
-            subject,
-        }
+        act(&mut driver)
     }
 }
 

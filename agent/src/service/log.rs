@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::{live, os};
+use crate::{os, output};
 
 const MOST_WAITING_LINES: usize = 1024;
 /// How long the last lines may take to be written.
@@ -25,7 +25,7 @@ impl Log {
         let (lines, waiting) = mpsc::sync_channel::<String>(MOST_WAITING_LINES);
         let (writing, written) = mpsc::channel();
         let write = move || {
-            waiting.iter().for_each(|line| live::note(&line));
+            waiting.iter().for_each(|line| output::note(&line));
             drop(writing);
         };
         os::thread::spawn("log", write)?;

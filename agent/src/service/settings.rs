@@ -11,7 +11,7 @@ use ringtune_model::{text, units};
 use toml::de::{DeTable, DeValue};
 use uring_engine::Link;
 
-use crate::live::SMALLEST_LIMIT_BYTES;
+use crate::output::SMALLEST_LIMIT_BYTES;
 
 const STATE: &str = "/var/lib/ringtune";
 const LARGEST_FILE_BYTES: u64 = 64 << 10;

@@ -3,8 +3,10 @@
 //! The probes see reads, and not rows or transactions. So a slice is scored by the wall clock, and
 //! says how much of it the process spent wanting more: only then does a rate tell of the policy.
 
-use ringtune_model::Observation;
 use ringtune_model::kernel::Totals;
+use ringtune_model::{Direction, Observation};
+
+use crate::collect::feed;
 
 const BLOCK_BYTES: u64 = 8192;
 /// A slice in which the reads ran out is taken again, as when a query ends. So many in a row are
@@ -133,12 +135,7 @@ impl Slice {
         seen.cpu_ns = cpu_ns
             .zip(self.cpu_ns)
             .map(|(end, start)| end.saturating_sub(start));
-
-        seen.device_bytes = Some(reads.block_bytes);
-        seen.probed.dispatch_ns = reads.dispatch.mean();
-        seen.probed.inline_ns = reads.inline.mean();
-        seen.probed.device_ns = reads.device_latency.mean();
-        seen.probed.workers = totals.workers.map(|workers| workers.live);
+        feed::add(&mut seen, &totals, Direction::Read);
         seen
     }
 }

@@ -10,15 +10,15 @@ const UNREADABLE: &str = "its memory map cannot be read, which takes CAP_SYS_PTR
 
 /// Whether a process can be steered.
 pub enum Standing {
-    /// Its library looks for this key on the board.
+    /// Its library looks for this key on the policy file.
     Steerable(u64),
     /// It cannot, for this reason.
     Untouched(&'static str),
     Ended,
 }
 
-/// Looks at what a process has mapped. `board` is the board's device and inode, as in /proc/PID/maps.
-pub fn standing(pid: u32, board: &str) -> Standing {
+/// Looks at what a process has mapped. `identity` is the policy file's device and inode, as in /proc/PID/maps.
+pub fn standing(pid: u32, identity: &str) -> Standing {
     let maps = match fs::read(format!("/proc/{pid}/maps")) {
         Ok(maps) => String::from_utf8_lossy(&maps).into_owned(),
         Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
@@ -30,7 +30,7 @@ pub fn standing(pid: u32, board: &str) -> Standing {
     let Some(key) = key(pid).filter(|_| maps.contains("[stack]")) else {
         return Standing::Ended;
     };
-    match (maps.contains(board), maps.contains("/liburing")) {
+    match (maps.contains(identity), maps.contains("/liburing")) {
         (true, true) => Standing::Steerable(key),
         (true, false) => Standing::Untouched(NO_LIBURING),
         _ if maps.contains(".so") => Standing::Untouched(NOT_PRELOADED),
@@ -39,7 +39,7 @@ pub fn standing(pid: u32, board: &str) -> Standing {
 }
 
 /// The id that the process knows itself by, under its PID namespace's number, as
-/// agent/preload/board.c makes it.
+/// agent/preload/policy_file.c makes it.
 fn key(pid: u32) -> Option<u64> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let status = String::from_utf8_lossy(&status);

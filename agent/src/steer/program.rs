@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use rustix::process::{self as os, Pid, Signal, WaitOptions};
 
 use super::process::{NO_LIBURING, STATIC};
-use crate::launch::Held;
+use crate::os::launch::Held;
 
 pub struct Program {
     pub pid: u32,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use ringtune_model::{Key, KeySet, Policy};
-use uring_engine::tune::{Config, Memory};
+use uring_engine::tune::{Config, Memory, Tuner};
 
 /// To a tuner, this policy stands for the program's own flags, whatever they are. PostgreSQL 18's
 /// are these.
@@ -70,6 +70,12 @@ impl Terms {
             memory: Arc::new(memory),
             allowed,
         }
+    }
+
+    pub(super) fn tuner(&self, pid: u32) -> Tuner {
+        let mut config = self.config.clone();
+        config.seed = fastrand::u64(..);
+        Tuner::new(config, (self.memory)(pid))
     }
 
     /// What the library is to apply for `policy`; `None` is stock behaviour.

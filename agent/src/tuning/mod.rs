@@ -1,25 +1,26 @@
-//! The commands that judge and carry the tuner's results: `bench` and `profile`.
+//! Drives tuners, whatever they tune, and keeps what they have learned.
+//!
+//! A [`Driver`] joins one [`Tunable`] thing to its tuner. A [`Group`] holds the drivers of one kind,
+//! and [`Tuners`] holds a command's groups, runs their loops, and takes the operator's commands.
 
-mod bench;
-mod profile;
+mod driver;
+pub mod export;
+mod group;
+mod mode;
+mod plan;
+mod saving;
+mod store;
+mod stream;
+mod tuners;
+mod view;
 
-use std::process::ExitCode;
-
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Compare the tuner with fixed policies and fio
-    Bench(bench::Args),
-    /// Show, compare or export profiles
-    #[command(subcommand)]
-    Profile(profile::Command),
-}
-
-impl Command {
-    pub fn run(self) -> anyhow::Result<ExitCode> {
-        match self {
-            Self::Bench(args) => args.run(),
-            Self::Profile(command) => command.run(),
-        }
-        .map(|()| ExitCode::SUCCESS)
-    }
-}
+pub use driver::{Driver, Pin, Tunable};
+pub use group::{Address, Group, Kind, Program, Tuned};
+pub use mode::Mode;
+pub use plan::{EngineArgs, Plan, PolicyArgs};
+pub use store::Store;
+#[cfg(test)]
+pub use store::parse_mode;
+pub use stream::OwnStream;
+pub use tuners::Tuners;
+pub use view::View;

@@ -6,6 +6,7 @@ mod limits;
 mod output;
 mod recording;
 mod replay;
+mod signals;
 mod terminal;
 
 use std::ffi::OsStr;

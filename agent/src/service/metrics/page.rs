@@ -9,10 +9,10 @@ use ringtune_model::{Key, text};
 use super::Tally;
 use super::tally::OTHER;
 use super::text::Page;
-use crate::mode::Mode;
+use crate::os::process;
+use crate::os::thread::lock;
 use crate::service::agent::{Agent, PARTS};
-use crate::service::status::{Kind, Tuned};
-use crate::service::{lock, process};
+use crate::tuning::{Kind, Mode, Tuned};
 
 /// The most programs and directions whose policies are shown.
 const MOST_POLICIES: usize = 32;
@@ -75,15 +75,15 @@ const DEVICE: [Counter<Device>; 4] = [
 pub fn page(agent: &Agent, is_local: bool) -> String {
     let named = agent.share_names.load(Relaxed) || (is_local && process::are_visible_to_all());
     let mut page = Page::default();
-    let kernel = agent.snapshot();
+    let kernel = agent.core.collector.snapshot();
     page.family("build_info", "The agent's version.")
         .sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
     page.family("uptime_seconds", "The time since the agent started.")
-        .sample(&[], agent.uptime_ns() as f64 / 1e9);
+        .sample(&[], agent.core.uptime_ns() as f64 / 1e9);
     page.family("probes_attached", "Whether the probes are attached.")
         .sample(&[], u8::from(kernel.is_ok()));
     page.family("mode", "1 for the mode that the agent is in.");
-    let now = agent.mode();
+    let now = agent.core.tuners.mode();
     for mode in Mode::ALL {
         page.sample(&[("mode", mode.name())], u8::from(mode == now));
     }
@@ -97,7 +97,8 @@ pub fn page(agent: &Agent, is_local: bool) -> String {
             u8::from(lock(&agent.host).troubles.contains_key(part)),
         );
     }
-    tuning(&mut page, &agent.tuned(), agent.steered_count(), named);
+    let steered = lock(&agent.core.steered).count();
+    tuning(&mut page, &agent.core.tuners.tuned(), steered, named);
     tally(&mut page, &lock(&agent.tally), named);
     if let Ok(kernel) = kernel {
         uring(&mut page, &kernel);
@@ -114,7 +115,10 @@ fn tuning(page: &mut Page, tuned: &[Tuned], steered: usize, named: bool) {
     page.sample(&[("kind", Kind::Steered.name())], steered);
     page.sample(
         &[("kind", Kind::Embedded.name())],
-        tuned.iter().filter(|tuned| tuned.link.is_some()).count(),
+        tuned
+            .iter()
+            .filter(|tuned| tuned.program.kind == Kind::Embedded)
+            .count(),
     );
     let mut policies = BTreeMap::new();
     for Tuned {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 use std::{io, mem};
 
-use ringtune_model::{Direction, Observation};
+use ringtune_model::Direction;
 
 use super::sensor::Sensor;
 use crate::io::fork::{self, Origin};
@@ -31,17 +31,6 @@ pub struct Autopilot {
 impl Autopilot {
     /// Tunes from the engines' own counters. It fails only if no thread can be started.
     pub fn start(control: &Control, direction: Direction, tuner: Tuner) -> io::Result<Self> {
-        Self::start_probed(control, direction, tuner, |_| {})
-    }
-
-    /// The same, where `probes` adds what the kernel has seen to each observation.
-    #[doc(hidden)]
-    pub fn start_probed(
-        control: &Control,
-        direction: Direction,
-        tuner: Tuner,
-        mut probes: impl FnMut(&mut Observation) + Send + 'static,
-    ) -> io::Result<Self> {
         control.set_policy(direction, tuner.policy());
         let mut sensor = Sensor::new(control, direction);
         let mut patience = tuner.patience();
@@ -53,8 +42,7 @@ impl Autopilot {
             .spawn(move || {
                 loop {
                     let is_last = dropped.recv_timeout(patience) != Err(RecvTimeoutError::Timeout);
-                    let mut seen = sensor.observe();
-                    probes(&mut seen);
+                    let seen = sensor.observe();
                     let mut tuner = lock(&shared);
                     tuner.observe(&seen);
                     if is_last {

@@ -1,0 +1,81 @@
+//! Makes frames. Each reader of them, such as a dashboard or a recording, has a pace of its own.
+
+use std::time::{Duration, Instant};
+
+use ringtune_model::finding::Finding;
+use ringtune_model::frame::Frame;
+use ringtune_model::kernel::Snapshot;
+
+use super::Collector;
+
+/// Findings that are drawn from this much time do not flicker.
+const STEADY: Duration = Duration::from_millis(1900);
+
+/// Where one reader of frames has got to.
+pub struct Frames {
+    collector: Collector,
+    last: Snapshot,
+    /// The start of the window that findings are drawn from, unless each frame has its own.
+    window: Option<(Instant, Snapshot)>,
+    findings: Vec<Finding>,
+}
+
+impl Frames {
+    /// Frames from the collector's start, each with the findings of its own interval.
+    pub fn new(collector: &Collector) -> Self {
+        Self {
+            collector: collector.clone(),
+            last: Snapshot::default(),
+            window: None,
+            findings: Vec::new(),
+        }
+    }
+
+    /// The same, with findings that are drawn from about 2 s.
+    pub fn steady(collector: &Collector) -> Self {
+        Self {
+            window: Some((Instant::now(), Snapshot::default())),
+            ..Self::new(collector)
+        }
+    }
+
+    /// The same as [`Self::new`], from now on.
+    pub fn from_now(collector: &Collector) -> Self {
+        Self {
+            last: collector.snapshot().unwrap_or_default(),
+            ..Self::new(collector)
+        }
+    }
+
+    /// Draws steady findings anew, if they are due.
+    pub fn refresh(&mut self) {
+        if let Some((since, start)) = &mut self.window
+            && since.elapsed() >= STEADY
+            && let Ok(interval) = self.collector.advance(start)
+        {
+            *since = Instant::now();
+            self.findings = self.collector.findings(&interval, Some(start));
+        }
+    }
+
+    /// What the kernel has done since the last frame.
+    pub fn frame(&mut self, title: String) -> Frame {
+        self.refresh();
+        let mut frame = Frame {
+            title,
+            ..Frame::default()
+        };
+        match self.collector.advance(&mut self.last) {
+            Ok(interval) => {
+                frame.findings = match self.window {
+                    Some(_) => self.findings.clone(),
+                    None => self.collector.findings(&interval, None),
+                };
+                frame.bytes = interval.uring.bytes;
+                frame.kernel = Some(interval);
+            }
+            Err(why) => frame.unprobed = Some(why),
+        }
+        frame
+    }
+}

@@ -1,0 +1,168 @@
+//! Plays a recording on the dashboard.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use ringtune_tui::{Action, Clock, Dashboard, Playback, Transport};
+
+use crate::output::Event;
+use crate::output::recording::Recording;
+use crate::output::screen::Screen;
+use crate::output::signals::Signals;
+
+/// After a jump, the chart is filled from this many frames before it.
+const LEAD_IN_FRAMES: usize = 240;
+const FASTEST: u32 = 64;
+/// A gap in the recording, as between two runs, takes no longer than this to play.
+const LONGEST_GAP_MS: u64 = 2000;
+const SHORTEST_REST: Duration = Duration::from_millis(30);
+
+struct Player<'a> {
+    recording: &'a Recording,
+    clock: &'a Clock,
+    playback: Playback,
+    /// When the frame on show came up.
+    shown: Instant,
+}
+
+/// Plays from frame `start` until the user quits.
+pub fn play(recording: &Recording, clock: &Clock, start: usize, paused: bool) -> Result<()> {
+    let (sender, events) = mpsc::channel();
+    let _signals = Signals::catch(sender.clone()).context("cannot catch signals")?;
+    let mut screen = Screen::open(sender).context("cannot open the dashboard; try --plain")?;
+    let playback = Playback {
+        position: start,
+        last: recording.last(),
+        paused,
+        speed: 1,
+    };
+    let mut player = Player {
+        recording,
+        clock,
+        playback,
+        shown: Instant::now(),
+    };
+    player.jump(start, &mut screen.dashboard);
+    if let Some(flaw) = recording.flaws().last() {
+        screen.dashboard.answer(Err(flaw.clone()));
+    }
+    loop {
+        player.advance(&mut screen.dashboard);
+        screen.draw().context("cannot draw the dashboard")?;
+        match events.recv_timeout(player.rest()) {
+            Ok(Event::Signal(_)) => return Ok(()),
+            Ok(Event::Input(input)) => match screen.dashboard.input(input) {
+                Some(Action::Transport(transport)) => player.obey(transport, &mut screen.dashboard),
+                Some(Action::Command(_) | Action::Interrupt) => return Ok(()),
+                None => {}
+            },
+            Err(_) => {}
+        }
+    }
+}
+
+impl Player<'_> {
+    /// When the next frame is due, unless the replay stands still.
+    fn due(&self) -> Option<Instant> {
+        let Playback {
+            position,
+            last,
+            paused,
+            speed,
+        } = self.playback;
+        (!paused && position < last).then(|| {
+            let gap = self
+                .recording
+                .unix_ms(position + 1)
+                .saturating_sub(self.recording.unix_ms(position));
+            self.shown + Duration::from_millis(gap.clamp(1, LONGEST_GAP_MS)) / speed
+        })
+    }
+
+    fn rest(&self) -> Duration {
+        self.due().map_or(Duration::MAX, |due| {
+            due.saturating_duration_since(Instant::now())
+                .max(SHORTEST_REST)
+        })
+    }
+
+    /// Shows the frames that are due. If they cannot be unpacked as fast as they fall due, the
+    /// replay slows down and the keys still answer.
+    fn advance(&mut self, dashboard: &mut Dashboard) {
+        let now = Instant::now();
+        while let Some(due) = self.due().filter(|due| *due <= now) {
+            self.show(self.playback.position + 1, dashboard);
+            self.shown = if now.elapsed() > SHORTEST_REST {
+                Instant::now()
+            } else {
+                due
+            };
+        }
+        self.playback.paused |= self.playback.position == self.playback.last;
+        dashboard.set_playback(self.playback);
+    }
+
+    fn obey(&mut self, transport: Transport, dashboard: &mut Dashboard) {
+        let Playback {
+            position,
+            last,
+            speed,
+            ..
+        } = self.playback;
+        match transport {
+            Transport::Pause if position == last => {
+                self.playback.paused = false;
+                self.jump(0, dashboard);
+            }
+            Transport::Pause => self.playback.paused ^= true,
+            Transport::Faster => self.playback.speed = (speed * 2).min(FASTEST),
+            Transport::Slower => self.playback.speed = (speed / 2).max(1),
+            Transport::Step(frames) => {
+                self.playback.paused = true;
+                self.jump(position.saturating_add_signed(frames).min(last), dashboard);
+            }
+            Transport::Skip(seconds) => {
+                let wanted = self
+                    .recording
+                    .unix_ms(position)
+                    .saturating_add_signed(seconds * 1000);
+                let found = self.recording.find(wanted);
+                // Going back into a gap lands on the frame that ends it, which is this one.
+                self.jump(
+                    if seconds < 0 {
+                        found.min(position.saturating_sub(1))
+                    } else {
+                        found
+                    },
+                    dashboard,
+                );
+            }
+            Transport::GoTo(typed) => match super::locate(self.recording, self.clock, &typed) {
+                Ok(found) => {
+                    self.playback.paused = true;
+                    self.jump(found, dashboard);
+                }
+                Err(refusal) => dashboard.answer(Err(refusal)),
+            },
+        }
+        self.shown = Instant::now();
+    }
+
+    fn jump(&mut self, target: usize, dashboard: &mut Dashboard) {
+        if target != self.playback.position + 1 {
+            dashboard.forget();
+            (target.saturating_sub(LEAD_IN_FRAMES)..target)
+                .for_each(|number| self.show(number, dashboard));
+        }
+        self.show(target, dashboard);
+    }
+
+    fn show(&mut self, number: usize, dashboard: &mut Dashboard) {
+        self.playback.position = number;
+        match self.recording.frame(number) {
+            Ok(frame) => dashboard.push(frame),
+            Err(error) => dashboard.answer(Err(error.to_string())),
+        }
+    }
+}
