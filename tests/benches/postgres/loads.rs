@@ -1,13 +1,11 @@
 //! The loads that the server is measured under.
 
 use std::fs;
-use std::os::unix::fs::chown;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use ringtune_tests::postgres::{BITMAP_SCANS, Cluster, Session, evict, output};
-use ringtune_tests::product::NOBODY;
+use anyhow::Result;
+use ringtune_tests::postgres::{BITMAP_SCANS, Cluster, Session, evict, output, pgbench};
 
 /// Times in milliseconds, so less is better.
 pub type Figures = Vec<f64>;
@@ -113,18 +111,12 @@ pub const ALL: &[Load] = &[
 ];
 
 pub fn prepare(cluster: &Cluster, slow_disk: &Path) -> Result<()> {
-    let space = slow_disk.join("space");
-    fs::create_dir(&space)?;
-    chown(&space, Some(NOBODY), Some(NOBODY))?;
     cluster.configure("max_parallel_workers_per_gather = 0")?;
     cluster.start()?;
     cluster.fill("cold", 500_000)?;
     cluster.fill("warm", 400_000)?;
     cluster.fill("slow", 150_000)?;
-    cluster.sql(&format!(
-        "CREATE TABLESPACE slow LOCATION '{}'",
-        space.display()
-    ))?;
+    cluster.add_tablespace("slow", slow_disk)?;
     cluster.sql("ALTER TABLE slow SET TABLESPACE slow")?;
     output(
         cluster
@@ -196,38 +188,6 @@ impl Scan {
         }
         Ok(times.iter().sum::<Duration>().as_secs_f64() * 1e3 / times.len() as f64)
     }
-}
-
-/// The latency of each transaction of two clients, in order of size.
-fn pgbench(cluster: &Cluster, length: Duration, options: &[&str]) -> Result<Vec<f64>> {
-    let mut pgbench = cluster.command("pgbench");
-    pgbench
-        .args([
-            "--client=2",
-            "--no-vacuum",
-            "--log",
-            "--log-prefix=latencies",
-        ])
-        .args(options);
-    output(pgbench.arg(format!("--time={}", length.as_secs())))?;
-    let mut latencies = Vec::new();
-    for entry in fs::read_dir(cluster.folder())? {
-        let path = entry?.path();
-        if path.file_stem().is_some_and(|stem| stem == "latencies") {
-            for line in fs::read_to_string(&path)?.lines() {
-                latencies.push(
-                    line.split(' ')
-                        .nth(2)
-                        .context("a latency")?
-                        .parse::<f64>()?
-                        / 1e3,
-                );
-            }
-            fs::remove_file(path)?;
-        }
-    }
-    latencies.sort_by(f64::total_cmp);
-    Ok(latencies)
 }
 
 fn mixed(cluster: &Cluster, length: Duration) -> Result<Figures> {

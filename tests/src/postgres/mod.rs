@@ -1,5 +1,7 @@
-//! A private PostgreSQL 18 cluster: an unprivileged user's, on a Unix socket in its own folder.
+//! A private PostgreSQL cluster: an unprivileged user's, on a Unix socket in its own folder.
 
+pub mod extension;
+mod pgbench;
 mod requests;
 mod session;
 mod steer;
@@ -17,6 +19,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{Advice, fadvise};
 use tempfile::TempDir;
 
+pub use pgbench::pgbench;
 pub use requests::Requests;
 pub use session::Session;
 pub use steer::Steer;
@@ -35,11 +38,14 @@ const PORT: &str = "54318";
 /// The bin folder that `scripts/postgres` finds or installs. Panics with "not run" if it cannot.
 pub fn bin() -> &'static Path {
     static BIN: OnceLock<PathBuf> = OnceLock::new();
-    BIN.get_or_init(|| {
-        let script = product::checkout().join("scripts/postgres");
-        let folder = output(&mut Command::new(script));
-        PathBuf::from(folder.unwrap_or_else(|error| panic!("not run: {error:#}")))
-    })
+    BIN.get_or_init(|| bin_of(18))
+}
+
+/// The same for any major version that is tested.
+pub fn bin_of(major: u32) -> PathBuf {
+    let mut script = Command::new(product::checkout().join("scripts/postgres"));
+    let folder = output(script.arg(major.to_string()));
+    PathBuf::from(folder.unwrap_or_else(|error| panic!("not run: {error:#}")))
 }
 
 /// Runs a command and gives its trimmed output, or an error with all that it printed.
@@ -53,29 +59,36 @@ pub fn output(command: &mut Command) -> Result<String> {
     Ok(stdout.trim().to_owned())
 }
 
-/// A data folder with page checksums and `io_method=io_uring`. Dropping it stops the server and
-/// removes the folder.
+/// A data folder. Dropping it stops the server and removes the folder.
 pub struct Cluster {
+    bin: PathBuf,
     folder: TempDir,
 }
 
 impl Cluster {
-    /// Runs `initdb`. The server is not started.
+    /// Runs the `initdb` of PostgreSQL 18, and sets `io_method=io_uring`. The server is not started.
     pub fn create() -> Result<Self> {
+        let cluster = Self::with_default_io(bin())?;
+        cluster.configure("io_method = io_uring")?;
+        Ok(cluster)
+    }
+
+    /// Runs the `initdb` in `bin`. The server is not started.
+    pub fn with_default_io(bin: &Path) -> Result<Self> {
         // /tmp may be a tmpfs, from which nothing can be read cold.
         let folder = TempDir::with_prefix_in("ringtune-postgres-", "/var/tmp")?;
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
         if is_root() {
             chown(&folder, Some(NOBODY), Some(NOBODY))?;
         }
-        let cluster = Self { folder };
+        let bin = bin.to_owned();
+        let cluster = Self { bin, folder };
         let options = "--no-sync --auth=trust --username=postgres --no-locale --encoding=UTF8";
         output(cluster.command("initdb").args(options.split(' ')))?;
         cluster.configure(&format!(
             "listen_addresses = ''\n\
              port = {PORT}\n\
              unix_socket_directories = '{}'\n\
-             io_method = io_uring\n\
              max_connections = 20\n\
              autovacuum = off\n\
              fsync = off\n\
@@ -128,7 +141,7 @@ impl Cluster {
 
     /// One of PostgreSQL's programs, aimed at this cluster and run as its user.
     pub fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(bin().join(program));
+        let mut command = Command::new(self.bin.join(program));
         self.aim(&mut command).stdin(Stdio::null());
         if is_root() {
             command.uid(NOBODY).gid(NOBODY);
@@ -138,7 +151,13 @@ impl Cluster {
 
     /// Starts the server in the background and waits until it is ready.
     pub fn start(&self) -> Result<()> {
+        self.start_with(&[])
+    }
+
+    /// The same, with these variables in its environment.
+    pub fn start_with(&self, variables: &[(&str, &str)]) -> Result<()> {
         let mut start = self.command("pg_ctl");
+        start.envs(variables.iter().copied());
         let started = output(start.args(["start", "--log"]).arg(self.log()));
         started.map(drop).with_context(|| self.logged())
     }
@@ -206,7 +225,18 @@ impl Cluster {
         Ok(self.data().join(path))
     }
 
-    fn logged(&self) -> String {
+    /// Makes a tablespace in a new folder of that name under `parent`.
+    pub fn add_tablespace(&self, name: &str, parent: &Path) -> Result<PathBuf> {
+        let folder = parent.join(name);
+        fs::create_dir(&folder)?;
+        chown(&folder, Some(NOBODY), Some(NOBODY))?;
+        let location = folder.display();
+        self.sql(&format!("CREATE TABLESPACE {name} LOCATION '{location}'"))?;
+        Ok(folder)
+    }
+
+    /// All that the server has logged.
+    pub fn logged(&self) -> String {
         fs::read_to_string(self.log()).unwrap_or_default()
     }
 }
@@ -222,8 +252,11 @@ impl Drop for Cluster {
     }
 }
 
-/// Drops one file's pages from the page cache.
+/// Drops the pages of one file, or of all those under a folder, from the page cache.
 pub fn evict(path: &Path) -> Result<()> {
+    if path.is_dir() {
+        return fs::read_dir(path)?.try_for_each(|entry| evict(&entry?.path()));
+    }
     let file = File::open(path)?;
     file.sync_data()?;
     Ok(fadvise(&file, 0, None, Advice::DontNeed)?)

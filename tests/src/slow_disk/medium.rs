@@ -12,12 +12,32 @@ use fuser::{
 /// `FOPEN_PARALLEL_DIRECT_WRITES`, which `fuser` has no name for.
 const PARALLEL_DIRECT_WRITES: u32 = 1 << 6;
 
+/// How long a capped disk saves up the turns that nobody takes. With none, the jitter of timers
+/// would lose a third of the rate.
+const BURST: Duration = Duration::from_millis(10);
+
 /// How the disk treats the requests that arrive.
 #[derive(Default)]
 pub struct Behaviour {
     pub delay: Duration,
     pub bad_reads: Vec<Range<usize>>,
     pub bad_writes: Vec<Range<usize>>,
+    /// The time from one read's turn to the next; zero for no cap.
+    pub turn: Duration,
+    last_turn: Option<Instant>,
+}
+
+impl Behaviour {
+    /// How long a read that arrives now must wait for its turn.
+    fn take_turn(&mut self) -> Duration {
+        let now = Instant::now();
+        let earliest = now - BURST;
+        let turn = self
+            .last_turn
+            .map_or(earliest, |last| earliest.max(last + self.turn));
+        self.last_turn = Some(turn);
+        turn.saturating_duration_since(now)
+    }
 }
 
 enum Answer {
@@ -148,9 +168,10 @@ impl fuser::Filesystem for Medium {
         reply: ReplyData,
     ) {
         let bytes = offset as usize..offset as usize + size as usize;
-        let behaviour = self.behaviour();
+        let mut behaviour = self.behaviour();
         let sound = is_sound(&bytes, &behaviour.bad_reads);
-        self.send_after(behaviour.delay, Answer::Read(reply, sound.then_some(bytes)));
+        let delay = behaviour.take_turn() + behaviour.delay;
+        self.send_after(delay, Answer::Read(reply, sound.then_some(bytes)));
     }
 
     fn write(

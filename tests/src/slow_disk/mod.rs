@@ -165,6 +165,12 @@ impl SlowDisk {
         self.order(format_args!("delay {}", delay.as_micros()))
     }
 
+    /// Lets only so many reads start each second, as a cloud volume does; or any number.
+    pub fn set_cap(&self, reads_per_second: Option<u32>) -> Result<()> {
+        let turn = reads_per_second.map_or(0, |cap| 1_000_000_000 / cap);
+        self.order(format_args!("turn {turn}"))
+    }
+
     /// Fails with EIO every read that touches these bytes of the device.
     pub fn fail_reads(&self, bytes: Range<u64>) -> Result<()> {
         self.order(format_args!("fail-reads {} {}", bytes.start, bytes.end))

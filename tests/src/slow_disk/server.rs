@@ -100,6 +100,7 @@ fn obey(settings: &Builder, medium: &Medium, device: &Path) -> Result<()> {
         let mut behaviour = medium.behaviour();
         match order.split(' ').collect::<Vec<_>>()[..] {
             ["delay", micros] => behaviour.delay = Duration::from_micros(micros.parse()?),
+            ["turn", nanos] => behaviour.turn = Duration::from_nanos(nanos.parse()?),
             ["fail-reads", start, end] => behaviour.bad_reads.push(start.parse()?..end.parse()?),
             ["fail-writes", start, end] => behaviour.bad_writes.push(start.parse()?..end.parse()?),
             ["heal"] => (behaviour.bad_reads, behaviour.bad_writes) = Default::default(),

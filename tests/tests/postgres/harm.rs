@@ -167,7 +167,7 @@ fn a_read_finds_its_file_on_linux_6_1() {
 
 #[test]
 fn a_read_finds_its_file_on_linux_6_12() {
-    close_at_once_on("6.12");
+    close_at_once_on("6.12-oldest");
 }
 
 /// A program whose cap has been moved, and the cap that it had.

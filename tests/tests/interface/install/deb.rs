@@ -67,6 +67,33 @@ impl Drop for Host<'_> {
 }
 
 #[test]
+fn the_extensions_package_loads_in_debians_server_and_goes_cleanly() {
+    require_root();
+    let shared = scratch();
+    let mut package = Command::new(checkout().join("scripts/package-extension"));
+    succeed(package.args([Path::new("/usr/lib/postgresql/15/bin"), shared.path()]));
+
+    let host = Host::new(shared.path());
+    host.shell(r#"dpkg --install "$shared"/postgresql-15-ringtune_*.deb"#);
+    let said = host.shell(
+        r#"cd /tmp && PATH=/usr/lib/postgresql/15/bin:$PATH
+           as_nobody() { setpriv --reuid=nobody --regid=nogroup --clear-groups "$@"; }
+           data=$(as_nobody mktemp -d)
+           as_nobody initdb --no-sync "$data" >/dev/null
+           printf '%s\n' "LOAD 'ringtune'" 'SHOW ringtune.enabled' 'CREATE EXTENSION ringtune' \
+               'SELECT hinted FROM ringtune_counts()' | as_nobody postgres --single -D "$data" postgres"#,
+    );
+    assert!(
+        said.contains(r#"ringtune.enabled = "on""#) && said.contains(r#"hinted = "0""#),
+        "{said}"
+    );
+
+    host.shell("dpkg --purge postgresql-15-ringtune");
+    let left = host.shell("find /usr/lib/postgresql /usr/share/postgresql -name 'ringtune*'");
+    assert_eq!(left, "");
+}
+
+#[test]
 fn the_package_installs_works_without_a_toolchain_and_goes_cleanly() {
     require_root();
     let shared = scratch();

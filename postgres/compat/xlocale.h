@@ -1,0 +1,3 @@
+// conda-forge's servers were configured with a C library that has this header. Newer ones do not.
+
+#include <locale.h>

@@ -1,0 +1,72 @@
+#include "postgres.h"
+
+#include "storage/bufmgr.h"
+
+#include "window.h"
+
+// The kernel reads ahead of an ascending run in large requests, and hints would break those up.
+// It is slow to start, though, so a run's first blocks are hinted.
+#define RUN_HINTED 16
+
+Window *window_create(Pace *pace, Relation relation, MemoryContext memory) {
+    Window *window = MemoryContextAlloc(memory, sizeof(Window));
+    window->pace = pace;
+    window->relation = relation;
+    window->relation_blocks = RelationGetNumberOfBlocks(relation);
+    window->head = window->tail = 0;
+    window->last_added = InvalidBlockNumber;
+    window->run = 0;
+    memset(window->recent, 0xff, sizeof window->recent);
+    return window;
+}
+
+bool window_has_room(Window *window) {
+    // Blocks that need no hint take no depth, but finding them is work that may go to waste.
+    int length = window_length(window);
+    return length == 0 || (pace_has_room(window->pace) &&
+                           length < Min(WINDOW_BLOCKS, 16 + 8 * pace_depth(window->pace)));
+}
+
+static bool hint(Window *window, BlockNumber block) {
+    BlockNumber *recent = &window->recent[block % RECENT_BLOCKS];
+    // A hint past the relation's last segment would be an error.
+    if (!pace_may_hint(window->pace) || window->run >= RUN_HINTED || *recent == block ||
+        block >= window->relation_blocks)
+        return false;
+    *recent = block;
+    return PrefetchBuffer(window->relation, MAIN_FORKNUM, block).initiated_io;
+}
+
+void window_add(Window *window, BlockNumber block, uint64 origin) {
+    Assert(window_length(window) < WINDOW_BLOCKS);
+    if (block != window->last_added)
+        window->run = block == window->last_added + 1 ? Min(window->run + 1, RUN_HINTED) : 0;
+    window->last_added = block;
+    Hint given = pace_on_block(window->pace, hint(window, block), window_length(window) + 1);
+    *window_at(window, window->tail++) = (Upcoming){block, origin, given};
+}
+
+void window_add_reached(Window *window, BlockNumber block) {
+    window->recent[block % RECENT_BLOCKS] = block;
+    window_add(window, block, 0);
+}
+
+uint64 window_find(Window *window, BlockNumber block, int within) {
+    uint64 end = Min(window->tail, window->head + within);
+    for (uint64 position = window->head; position < end; position++)
+        if (window_at(window, position)->block == block)
+            return position;
+    return window->tail;
+}
+
+uint64 window_find_origin(Window *window, uint64 origin) {
+    uint64 position = window->head;
+    while (position < window->tail && window_at(window, position)->origin < origin)
+        position++;
+    return position;
+}
+
+void window_drop(Window *window, uint64 position, bool used) {
+    for (; window->head < position; window->head++)
+        pace_settle(window->pace, &window_at(window, window->head)->hint, used);
+}

@@ -1,0 +1,95 @@
+//! Scans on a disk that is capped at 3,000 reads a second, and what they do to a neighbour's reads.
+
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use ringtune_model::Ratio;
+use ringtune_tests::pairs;
+
+use crate::queries::SCATTERED;
+use crate::rig::{Disk, HINTED, Rig, Rival, STOCK};
+
+const CAP: u32 = 3000;
+
+#[repr(align(4096))]
+struct Page([u8; 4096]);
+
+/// The median latency of one direct read every 10 ms, for as long as `going` says.
+fn neighbour(device: &Path, mut going: impl FnMut() -> bool) -> Result<f64> {
+    let device = File::options()
+        .read(true)
+        .custom_flags(libc::O_DIRECT)
+        .open(device)?;
+    let (mut page, mut latencies) = (Page([0; 4096]), Vec::new());
+    while going() {
+        let started = Instant::now();
+        device.read_exact_at(&mut page.0, 0)?;
+        latencies.push(started.elapsed().as_secs_f64());
+        thread::sleep(Duration::from_millis(10));
+    }
+    Ok(Ratio::of(latencies).context("a read")?.median)
+}
+
+fn device_reads(device: &Path) -> Result<f64> {
+    let name = device.file_name().context("a device's name")?;
+    let counts = fs::read_to_string(Path::new("/sys/block").join(name).join("stat"))?;
+    Ok(counts
+        .split_whitespace()
+        .next()
+        .context("a count")?
+        .parse()?)
+}
+
+/// The share of the cap that the device reached, and the neighbour's latency over idle.
+fn run(rig: &Rig, rival: Rival, scans: u32) -> Result<[f64; 2]> {
+    let device = rig.disk.device();
+    rig.restart(rival)?;
+    let sessions = (0..scans).map(|_| rig.session(rival, Disk::Slow, SCATTERED));
+    let sessions = sessions.collect::<Result<Vec<_>>>()?;
+    rig.evict(Disk::Slow)?;
+    let mut idle_reads = 0..15;
+    let idle = neighbour(device, || idle_reads.next().is_some())?;
+    let rows = if rival.is_hinted || scans > 1 {
+        4800 / scans
+    } else {
+        600
+    };
+    thread::scope(|scope| {
+        let (started, reads_before) = (Instant::now(), device_reads(device)?);
+        let running: Vec<_> = (sessions.into_iter().zip(0..))
+            .map(|(mut session, scan)| {
+                let range = format!("{0} AND {0} + {rows}", scan * 100_000);
+                let statement =
+                    format!("SELECT sum(length(pad)) FROM wide WHERE scattered BETWEEN {range}");
+                scope.spawn(move || session.run(&statement).expect("a scan"))
+            })
+            .collect();
+        let loaded = neighbour(device, || !running.iter().any(|scan| scan.is_finished()))?;
+        let rate = (device_reads(device)? - reads_before) / started.elapsed().as_secs_f64();
+        Ok([rate / f64::from(CAP), loaded / idle])
+    })
+}
+
+pub fn measure(rig: &Rig) -> Result<()> {
+    rig.disk.set_cap(Some(CAP))?;
+    for scans in [1, 8] {
+        let (rivals, mut results) = ([STOCK, HINTED], [Vec::new(), Vec::new()]);
+        pairs::interleave(rivals.len(), |rival| {
+            results[rival].push(run(rig, rivals[rival], scans).expect("a run"));
+            0.0
+        });
+        for (rival, runs) in rivals.iter().zip(results) {
+            let [share, latency] = [0, 1]
+                .map(|figure| Ratio::of(runs.iter().map(|run| run[figure])).expect("a figure"));
+            println!(
+                "capped, {scans} scans, {}: {share} of the cap; neighbour {latency} idle",
+                rival.name
+            );
+        }
+    }
+    rig.disk.set_cap(None)
+}

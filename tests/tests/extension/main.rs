@@ -1,0 +1,10 @@
+//! The PostgreSQL extension, in real servers of each version that it supports.
+
+mod agent;
+mod foresight;
+mod loading;
+mod pacing;
+mod queries;
+mod results;
+mod rig;
+mod unseen;
