@@ -2,16 +2,12 @@
 
 use std::{env, error::Error};
 
-use uring_engine::{
-    Direction, Engine, MethodKind, StreamOptions,
-    tune::{Autopilot, Config, Memory, Tuner},
-};
+use uring_engine::{Control, Engine, MethodKind, StreamOptions};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let path = env::args_os().nth(1).ok_or("usage: scan FILE")?;
-    let engine = Engine::builder().method(MethodKind::Auto).build()?;
-    let tuner = Tuner::new(Config::default(), Memory::default());
-    let _autopilot = Autopilot::start(engine.control(), Direction::Read, tuner)?;
+    let builder = Engine::builder().method(MethodKind::Auto);
+    let engine = builder.control(&Control::tuned()?).build()?;
 
     let file = engine.open(path)?;
     let mut crc = crc32fast::Hasher::new();

@@ -1,9 +1,28 @@
-//! Read streams on io_uring, whose policy can be tuned while they run.
+//! Reads byte ranges and streams of blocks on io_uring, and tunes how while it runs.
 //!
 //! ```
-//! use uring_engine::{Engine, StreamOptions};
+//! # async fn example(path: std::path::PathBuf) -> Result<(), uring_engine::Error> {
+//! let reader = uring_engine::Reader::new()?; // Tunes itself. Clone it into any thread or task.
+//! let file = reader.open(path)?;
+//! let header = file.read(0..4).wait()?; // Blocks,
+//! let footer = file.read(file.size() - 8..file.size()).await?; // or waits under any executor.
+//! for (index, bytes) in file.read_ranges([100..200, 4096..9000]) { println!("{index}: {:?}", bytes?) }
+//! # assert_eq!((&header[..], footer.len()), (&b"\x7fELF"[..], 8));
+//! # Ok(()) }
+//! # tokio::runtime::Builder::new_current_thread().build()?.block_on(example(std::env::current_exe()?))?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 //!
-//! let engine = Engine::builder().build()?;
+//! A [`Reader`] gives byte ranges of a [`SharedFile`] as `bytes::Bytes`: one as a [`Reading`], many
+//! as a [`Batch`], or through `Read` and `Seek` as a [`Cursor`]. The feature `tokio` adds
+//! `AsyncRead`, and `object_store` adds `LocalStore`, for Parquet readers.
+//!
+//! For fixed blocks in a buffer pool there are streams:
+//!
+//! ```
+//! use uring_engine::{Control, Engine, StreamOptions};
+//!
+//! let engine = Engine::builder().control(&Control::tuned()?).build()?;
 //! let file = engine.open(std::env::current_exe()?)?;
 //! let mut bytes = 0;
 //! for block in engine.stream(file.all_blocks(), StreamOptions::new().bulk(true)) {
@@ -31,19 +50,21 @@ pub mod write;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub(crate) use io::file::Verify;
 pub use io::{
     control::Control,
     error::Error,
-    file::{BlockId, FileId, FileOptions, VerifyError},
+    file::{BlockId, FileId, FileOptions, Verify, VerifyError},
     memory::Memory,
     method::{MethodKind, keep_worker_caps},
     pool::{Access, Pool, Slot},
 };
+#[cfg(feature = "object_store")]
+pub use read::ranges::LocalStore;
 pub use read::{
     block::Block,
     engine::{Builder, Engine},
     file::File,
+    ranges::{Batch, Cursor, Reader, ReaderBuilder, Reading, SharedFile},
     stream::{
         Ahead, IndexScan, Next, ReadStream, Source, StreamOptions, Stripe, Yielding, from_fn,
     },

@@ -2,9 +2,10 @@
 
 use std::{
     fmt,
+    panic::RefUnwindSafe,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
 };
 
@@ -22,6 +23,8 @@ use super::{fork::Lock, tally::Tally};
 pub struct Control {
     read: Arc<Lane>,
     write: Arc<Lane>,
+    /// What tunes it, for as long as a clone that has this lives.
+    pub(crate) tuning: Option<Arc<dyn Send + Sync + RefUnwindSafe>>,
 }
 
 /// One direction of a [`Control`].
@@ -29,6 +32,8 @@ pub(crate) struct Lane {
     /// Moves on whenever `policy` changes, and only under its lock.
     pub(crate) version: AtomicU64,
     pub(crate) policy: Lock<Policy>,
+    /// Whether somebody has named `policy`.
+    chosen: AtomicBool,
     pub(crate) tallies: Lock<Tallies>,
 }
 
@@ -42,17 +47,30 @@ pub(crate) struct Tallies {
 impl Control {
     /// Starts both directions at `policy`.
     pub fn new(policy: Policy) -> Self {
+        Self::starting(Some(policy))
+    }
+
+    fn starting(policy: Option<Policy>) -> Self {
         let lane = || {
             Arc::new(Lane {
                 version: AtomicU64::new(0),
-                policy: Lock::new(within_limits(policy)),
+                policy: Lock::new(within_limits(policy.unwrap_or_default())),
+                chosen: policy.is_some().into(),
                 tallies: Lock::default(),
             })
         };
         Self {
             read: lane(),
             write: lane(),
+            tuning: None,
         }
+    }
+
+    /// A clone that keeps no tuner running, so that dropping it never waits for one.
+    pub(crate) fn plain(&self) -> Self {
+        let mut plain = self.clone();
+        plain.tuning = None;
+        plain
     }
 
     pub(super) fn lane(&self, direction: Direction) -> &Arc<Lane> {
@@ -67,11 +85,18 @@ impl Control {
         *self.lane(direction).policy.lock()
     }
 
+    /// The policy, unless it is the default only because nobody has named one.
+    pub(crate) fn chosen_policy(&self, direction: Direction) -> Option<Policy> {
+        let chosen = self.lane(direction).chosen.load(Ordering::Relaxed);
+        chosen.then(|| self.policy(direction))
+    }
+
     /// Changes the policy. Running streams follow it from their next block.
     ///
     /// A value outside its key's limits is moved to the nearest one.
     pub fn set_policy(&self, direction: Direction, policy: Policy) {
         let (lane, policy) = (self.lane(direction), within_limits(policy));
+        lane.chosen.store(true, Ordering::Relaxed);
         let mut current = lane.policy.lock();
         if *current != policy {
             *current = policy;
@@ -101,6 +126,12 @@ impl Control {
         stats
     }
 
+    /// The largest block of any live engine, in bytes.
+    pub(crate) fn block_size(&self, direction: Direction) -> Option<usize> {
+        let tallies = self.lane(direction).tallies.lock();
+        tallies.live.iter().map(|tally| tally.block_size).max()
+    }
+
     /// The kernel's id for the thread of each live engine.
     pub(crate) fn threads(&self, direction: Direction) -> Vec<u32> {
         let tallies = self.lane(direction).tallies.lock();
@@ -121,7 +152,7 @@ fn within_limits(mut policy: Policy) -> Policy {
 
 impl Default for Control {
     fn default() -> Self {
-        Self::new(Policy::default())
+        Self::starting(None)
     }
 }
 

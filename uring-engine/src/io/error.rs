@@ -1,8 +1,8 @@
 //! What can go wrong.
 
-use std::{io, path::PathBuf};
+use std::{io, ops::Range, path::PathBuf};
 
-use ringtune_model::{text, units};
+use ringtune_model::{profile::ProfileError, text, units};
 
 use crate::VerifyError;
 
@@ -77,6 +77,34 @@ pub enum Error {
         /// How many blocks the file has.
         blocks: u64,
     },
+    /// The kernel could not read a range, or there was no memory for it.
+    #[error("cannot read bytes {range:?} of {}: {error}", text::path(path))]
+    #[non_exhaustive]
+    ReadRange {
+        /// The file.
+        path: PathBuf,
+        /// The bytes that were asked for.
+        range: Range<u64>,
+        /// Why.
+        error: io::Error,
+    },
+    /// A range reaches past the end of its file.
+    #[error(
+        "bytes {range:?} reach past the end of {}, which has {size} bytes",
+        text::path(path)
+    )]
+    #[non_exhaustive]
+    RangePastEnd {
+        /// The file.
+        path: PathBuf,
+        /// The bytes that were asked for.
+        range: Range<u64>,
+        /// The size of the file.
+        size: u64,
+    },
+    /// A profile could not be read, or could never be saved.
+    #[error(transparent)]
+    Profile(#[from] ProfileError),
     /// The file's verifier refused a block.
     #[error("block {block} of {} is damaged: {error}", text::path(path))]
     #[non_exhaustive]
@@ -97,7 +125,7 @@ pub enum Error {
     },
     /// Something was used in a child of the process that made it.
     #[error(
-        "cannot use an engine, write stream or tuner from before a fork; make a new one in the child"
+        "cannot use an engine, reader, write stream or tuner from before a fork; make a new one in the child"
     )]
     Forked,
     /// A call to the caller's [`Pool`](crate::Pool) has panicked.
@@ -171,4 +199,34 @@ pub enum Error {
         /// The kernel's answer.
         error: io::Error,
     },
+}
+
+/// Keeps the message and the kind of its cause. [`io::Error::downcast`] gives the original back.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match &error {
+            Error::Ring { error, .. }
+            | Error::Host { error, .. }
+            | Error::Open { error, .. }
+            | Error::Read { error, .. }
+            | Error::ReadRange { error, .. }
+            | Error::Create { error, .. }
+            | Error::Reserve { error, .. }
+            | Error::Write { error, .. }
+            | Error::Sync { error, .. }
+            | Error::Remove { error, .. } => error.kind(),
+            Error::Truncated { .. } | Error::PastEnd { .. } | Error::RangePastEnd { .. } => {
+                io::ErrorKind::UnexpectedEof
+            }
+            Error::Verify { .. } | Error::Profile(_) => io::ErrorKind::InvalidData,
+            Error::Invalid(_) | Error::Closed { .. } => io::ErrorKind::InvalidInput,
+            Error::PoolFull { .. } => io::ErrorKind::OutOfMemory,
+            Error::Forked | Error::PoolPanicked => io::ErrorKind::Other,
+        };
+        match kind {
+            // The engine has tried again already, and callers would do so for ever.
+            io::ErrorKind::Interrupted | io::ErrorKind::WouldBlock => Self::other(error),
+            kind => Self::new(kind, error),
+        }
+    }
 }

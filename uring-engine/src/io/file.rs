@@ -2,15 +2,20 @@
 
 use std::{
     fmt, fs, io,
-    os::{fd::AsFd, unix::fs::FileTypeExt},
+    os::{
+        fd::{AsFd, AsRawFd, OwnedFd},
+        unix::fs::FileTypeExt,
+    },
     path::{self, Path, PathBuf},
     sync::Arc,
 };
 
 use rustix::{
-    fs::{AtFlags, Mode, OFlags, StatxFlags},
+    fs::{AtFlags, Mode, OFlags, SeekFrom, StatxFlags},
     io::Errno,
 };
+
+use crate::Error;
 
 /// What direct I/O is aligned to when the kernel does not say.
 const USUAL_ALIGNMENT: usize = 4096;
@@ -18,8 +23,8 @@ const USUAL_ALIGNMENT: usize = 4096;
 /// Why a verifier refused a block.
 pub type VerifyError = Box<dyn std::error::Error + Send + Sync>;
 
-/// What [`FileOptions::verify`] is given.
-pub(crate) trait Verify: Send + Sync + 'static {
+/// A check of each block, for [`FileOptions::verify_with`]. Any fitting closure is one.
+pub trait Verify: Send + Sync + 'static {
     /// Checks block `number` of the file.
     fn verify(&self, number: u64, bytes: &[u8]) -> Result<(), VerifyError>;
 }
@@ -59,9 +64,14 @@ impl FileOptions {
     /// and otherwise in the consumer's thread. After a failure in another thread, the blocks of that
     /// read are checked again. A panic counts as a refusal of the block.
     pub fn verify(
-        mut self,
+        self,
         verifier: impl Fn(u64, &[u8]) -> Result<(), VerifyError> + Send + Sync + 'static,
     ) -> Self {
+        self.verify_with(verifier)
+    }
+
+    /// Like [`verify`](Self::verify), for a type of your own.
+    pub fn verify_with(mut self, verifier: impl Verify) -> Self {
         self.verifier = Some(Arc::new(verifier));
         self
     }
@@ -128,8 +138,45 @@ impl FileInfo {
         block_size: usize,
     ) -> io::Result<(fs::File, Self)> {
         let file = open_storage(path, options.direct)?;
+        let info = Self::of(&file, path, options, block_size)?;
+        Ok((file, info))
+    }
+
+    /// Takes over an open descriptor, which is direct or not as it was opened.
+    pub(crate) fn adopt(
+        fd: OwnedFd,
+        options: FileOptions,
+        block_size: usize,
+    ) -> Result<(fs::File, Self), Error> {
+        let name = PathBuf::from(format!("/proc/self/fd/{}", fd.as_raw_fd()));
+        let (path, file) = (fs::read_link(&name).unwrap_or(name), fs::File::from(fd));
+        let inspect = || {
+            require_storage(file.metadata()?.file_type())?;
+            let flags = rustix::fs::fcntl_getfl(&file)?;
+            if flags.intersects(OFlags::WRONLY | OFlags::PATH) {
+                return Err(refuse("its descriptor is not open for reading".into()));
+            }
+            let direct = flags.contains(OFlags::DIRECT);
+            if options.direct && !direct {
+                let why = "its descriptor is buffered; open it with O_DIRECT, or read it buffered";
+                return Err(refuse(why.into()));
+            }
+            Self::of(&file, &path, &options.direct(direct), block_size)
+        };
+        match inspect() {
+            Ok(info) => Ok((file, info)),
+            Err(error) => Err(Error::Open { path, error }),
+        }
+    }
+
+    fn of(
+        file: &fs::File,
+        path: &Path,
+        options: &FileOptions,
+        block_size: usize,
+    ) -> io::Result<Self> {
         let alignment = match options.direct {
-            true => direct_alignment(&file).ok_or_else(no_direct)?,
+            true => direct_alignment(file).ok_or_else(no_direct)?,
             false => 1,
         };
         if !block_size.is_multiple_of(alignment) {
@@ -137,20 +184,31 @@ impl FileInfo {
                 "direct I/O on it needs a block size of at least {alignment} bytes"
             )));
         }
-        let info = Self {
+        Ok(Self {
             path: path.to_owned(),
             absolute: path::absolute(path).unwrap_or_else(|_| path.to_owned()),
             alignment,
             direct: options.direct,
             verifier: options.verifier.clone(),
-        };
-        Ok((file, info))
+        })
     }
 
     /// Opens whatever is at the path now.
     pub(crate) fn open_again(&self) -> io::Result<fs::File> {
         open_storage(&self.absolute, self.direct)
     }
+}
+
+/// The size of a file or block device now. The position of its descriptor is kept.
+pub(crate) fn measure(file: &fs::File) -> io::Result<u64> {
+    let status = file.metadata()?;
+    if status.is_file() {
+        return Ok(status.len());
+    }
+    let position = rustix::fs::tell(file)?;
+    let size = rustix::fs::seek(file, SeekFrom::End(0))?;
+    rustix::fs::seek(file, SeekFrom::Start(position))?;
+    Ok(size)
 }
 
 fn refuse(why: String) -> io::Error {

@@ -20,7 +20,7 @@ pub(crate) const SAMPLE_EVERY: u32 = 13;
 /// Follows a control for one engine. Its counts stay in the totals after it is dropped.
 pub(crate) struct Meter {
     lane: Arc<Lane>,
-    tally: Arc<Tally>,
+    pub(crate) tally: Arc<Tally>,
     policy: Policy,
     version: u64,
     streams: Cell<usize>,
@@ -30,8 +30,11 @@ pub(crate) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn new(control: &Control, direction: Direction) -> Self {
-        let (lane, tally) = (Arc::clone(control.lane(direction)), Arc::new(Tally::new()));
+    pub(super) fn new(control: &Control, direction: Direction, block_size: usize) -> Self {
+        let (lane, tally) = (
+            Arc::clone(control.lane(direction)),
+            Arc::new(Tally::new(block_size)),
+        );
         lane.tallies.lock().live.push(Arc::clone(&tally));
         let version = lane.version.load(Relaxed);
         let policy = *lane.policy.lock();

@@ -34,10 +34,14 @@ pub(crate) trait Job {
     fn advance(&mut self, result: Result<usize, Errno>, context: &mut Self::Context<'_>) -> bool;
 
     /// Whether it is to be verified in the completion pool.
-    fn is_pooled(&self) -> bool;
+    fn is_pooled(&self) -> bool {
+        false
+    }
 
     /// The request that does so, unless there is nothing left to verify.
-    fn verification(&mut self, token: usize, context: &mut Self::Context<'_>) -> Option<Request>;
+    fn verification(&mut self, _token: usize, _: &mut Self::Context<'_>) -> Option<Request> {
+        None
+    }
 
     /// Ends the job, and verifies it unless it is `verified` already.
     fn finish(&mut self, verified: bool, context: &mut Self::Context<'_>, method: &mut dyn Method);

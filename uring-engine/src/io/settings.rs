@@ -31,11 +31,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Checks the sizes, and calls `allocate` with those of a block and of the pool, in blocks.
-    pub(crate) fn pool<P>(
-        &self,
-        allocate: impl FnOnce(usize, usize) -> io::Result<P>,
-    ) -> Result<P, Error> {
+    pub(crate) fn check(&self) -> Result<(), Error> {
         let (block_size, pool_bytes) = (self.block_size, self.pool_bytes);
         if !block_size.is_power_of_two() || !BLOCK_SIZES.contains(&block_size) {
             return Err(Error::Invalid(format!(
@@ -49,6 +45,16 @@ impl Settings {
                 "a pool cannot be {pool}; give from one block, {least}, to {most}"
             )));
         }
+        Ok(())
+    }
+
+    /// Checks the sizes, and calls `allocate` with those of a block and of the pool, in blocks.
+    pub(crate) fn pool<P>(
+        &self,
+        allocate: impl FnOnce(usize, usize) -> io::Result<P>,
+    ) -> Result<P, Error> {
+        self.check()?;
+        let (block_size, pool_bytes) = (self.block_size, self.pool_bytes);
         allocate(block_size, pool_bytes / block_size).map_err(|error| Error::Host {
             action: format!("allocate a pool of {}", units::size(pool_bytes as f64)),
             error,
@@ -58,21 +64,23 @@ impl Settings {
     /// A queue for the calling thread, and the control that it follows.
     pub(crate) fn queue<J>(&self, opened: Opened, direction: Direction) -> (Queue<J>, Control) {
         let control = self.control.clone().unwrap_or_default();
-        (Queue::new(opened, Meter::new(&control, direction)), control)
+        (
+            Queue::new(opened, Meter::new(&control, direction, self.block_size)),
+            control,
+        )
     }
 }
 
 /// The setters of a builder that has a field `settings`.
 macro_rules! setters {
     () => {
-        /// Follows this control's policy, and counts in its statistics. The default is a control
-        /// that nothing else shares, at the default policy.
+        /// Follows this control's policy, and counts in its statistics.
         pub fn control(mut self, control: &$crate::Control) -> Self {
             self.settings.control = Some(control.clone());
             self
         }
 
-        /// How to do I/O. The default is io_uring.
+        /// How to do I/O.
         pub fn method(mut self, method: $crate::MethodKind) -> Self {
             self.settings.method = method;
             self
@@ -84,7 +92,7 @@ macro_rules! setters {
             self
         }
 
-        /// The most memory for blocks, rounded down to whole ones. The default is 128 MiB.
+        /// The most memory for I/O, rounded down to whole blocks. The default is 128 MiB.
         pub fn pool_bytes(mut self, bytes: usize) -> Self {
             self.settings.pool_bytes = bytes;
             self

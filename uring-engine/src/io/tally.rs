@@ -113,6 +113,9 @@ macro_rules! tally {
             pub(crate) entries_ahead: Spread,
             pub(crate) latency_ns: Spread,
             pub(crate) thread: u32,
+            pub(crate) block_size: usize,
+            /// Ranges that their callers found in the page cache, and their bytes.
+            cached: [AtomicU64; 2],
             io_blocks: Spread,
             ios_in_flight: Spread,
             distance: Spread,
@@ -124,6 +127,10 @@ macro_rules! tally {
             pub(crate) fn counters(&self) -> Counters {
                 let mut counters = Counters::default();
                 $(counters.$name = self.$name.get();)*
+                let [ranges, bytes] = self.cached.each_ref().map(|total| total.load(Relaxed));
+                counters.hits += ranges;
+                counters.blocks += ranges;
+                counters.bytes += bytes;
                 counters.io_blocks = self.io_blocks.sum.get();
                 counters.in_flight_sum = self.ios_in_flight.sum.get();
                 counters.distance_sum = self.distance.sum.get();
@@ -155,11 +162,18 @@ pub(crate) struct Started {
 
 impl Tally {
     /// A tally for an engine of the calling thread.
-    pub(super) fn new() -> Self {
+    pub(super) fn new(block_size: usize) -> Self {
         Self {
+            block_size,
             thread: rustix::thread::gettid().as_raw_nonzero().get() as u32,
             ..Self::default()
         }
+    }
+
+    /// Unlike the other counts, any thread may add to this one.
+    pub(crate) fn record_cached(&self, ranges: u64, bytes: u64) {
+        self.cached[0].fetch_add(ranges, Relaxed);
+        self.cached[1].fetch_add(bytes, Relaxed);
     }
 
     #[inline]

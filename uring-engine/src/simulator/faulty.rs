@@ -9,7 +9,10 @@ use std::{cell::RefCell, io, ops::Range, os::fd::BorrowedFd, ptr::NonNull, rc::R
 use fastrand::Rng;
 use rustix::io::Errno;
 
-use crate::io::method::{Bell, Completion, Method, Op, Request};
+use crate::{
+    MethodKind,
+    io::method::{self, Bell, Completion, Method, Op, Opened, Request},
+};
 
 /// What a direct read is cut to a multiple of, at least.
 const DIRECT_ALIGNMENT: usize = 4096;
@@ -34,6 +37,7 @@ pub(super) struct Faulty {
     rarity: u32,
     queued: Vec<Request>,
     submitted: Vec<Request>,
+    bell: Option<Bell>,
 }
 
 /// Overwrites the buffers from byte `from` on.
@@ -54,7 +58,7 @@ fn overlap(left: &libc::iovec, right: &libc::iovec) -> bool {
 }
 
 impl Faulty {
-    pub(super) fn new(real: Box<dyn Method>, mut random: Rng, faults: Rc<RefCell<Faults>>) -> Self {
+    fn new(real: Box<dyn Method>, mut random: Rng, faults: Rc<RefCell<Faults>>) -> Self {
         Self {
             real,
             rarity: [2, 10, 1000][random.usize(..3)],
@@ -62,7 +66,15 @@ impl Faulty {
             faults,
             queued: Vec::new(),
             submitted: Vec::new(),
+            bell: None,
         }
+    }
+
+    /// The method of this kind, behind faults.
+    pub(super) fn open(kind: MethodKind, random: Rng, faults: Rc<RefCell<Faults>>) -> Opened {
+        let real = method::open(kind).unwrap();
+        let method = Box::new(Self::new(real.method, random, faults));
+        Opened { method, ..real }
     }
 
     /// Runs `count` requests together, through the real method.
@@ -140,10 +152,14 @@ impl Method for Faulty {
             _ => usize::from(wait),
         };
         let count = self.random.usize(usize::from(wait)..=most);
+        if count < self.submitted.len() {
+            self.bell.iter().for_each(Bell::ring);
+        }
         self.complete(count, done)
     }
 
     fn watch(&mut self, bell: &Bell) -> io::Result<()> {
+        self.bell = Some(bell.clone());
         self.real.watch(bell)
     }
 

@@ -1,9 +1,10 @@
-//! Runs streams through every method and placement under seeded faults, and checks what they give.
+//! Runs streams and readers through every method and placement under seeded faults, and checks what they give.
 //!
 //! A failure names its seed, and `RINGTUNE_SEED=n` runs that one alone.
 
 mod consumer;
 mod faulty;
+mod ranges;
 mod world;
 
 use std::{env, sync::mpsc, thread, time::Duration};
@@ -18,27 +19,29 @@ const STEPS: u32 = 500;
 /// A seed takes milliseconds, so one that takes this long has hung.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-fn simulate(method: MethodKind) {
-    let seeds = match env::var("RINGTUNE_SEED") {
-        Ok(seed) => seed.parse().map(|seed| seed..seed + 1).expect("a number"),
-        Err(_) => 0..SEEDS,
-    };
-    let disk = Disk::new();
-    for complete in [Complete::Caller, Complete::Pool] {
-        let mut total = Counters::default();
-        for seed in seeds.clone() {
-            let disk = disk.clone();
-            let (done, finished) = mpsc::channel();
-            thread::spawn(move || {
-                let counters = World::new(&disk, method, complete, seed).run(STEPS);
-                done.send(counters).is_ok()
-            });
-            match finished.recv_timeout(PATIENCE) {
-                Ok(counters) => total.merge(&counters),
-                Err(why) => panic!("seed {seed}, {method}, complete={complete}: {why:?}"),
-            }
+/// Runs each seed in a thread of its own, and adds up their counters. `None` if one seed was named.
+fn run_seeds(
+    seeds: u64,
+    what: &str,
+    run: impl Fn(&Disk, u64) -> Counters + Copy + Send + 'static,
+) -> Option<Counters> {
+    let named = env::var("RINGTUNE_SEED").map(|seed| seed.parse().expect("a number"));
+    let (disk, mut total) = (Disk::new(), Counters::default());
+    for seed in named.clone().map_or(0..seeds, |seed| seed..seed + 1) {
+        let (disk, (done, finished)) = (disk.clone(), mpsc::channel());
+        thread::spawn(move || done.send(run(&disk, seed)).is_ok());
+        match finished.recv_timeout(PATIENCE) {
+            Ok(counters) => total.merge(&counters),
+            Err(why) => panic!("seed {seed}, {what}: {why:?}"),
         }
-        if seeds.clone().count() > 1 {
+    }
+    named.is_err().then_some(total)
+}
+
+fn simulate(method: MethodKind) {
+    for complete in [Complete::Caller, Complete::Pool] {
+        let run = move |disk: &Disk, seed| World::new(disk, method, complete, seed).run(STEPS);
+        if let Some(total) = run_seeds(SEEDS, &format!("{method}, complete={complete}"), run) {
             assert_covered(&total, method, complete);
         }
     }

@@ -1,6 +1,13 @@
 //! One engine with its files, streams and held blocks, and the properties that they must keep.
 
-use std::{cell::RefCell, collections::HashSet, fs, path::Path, rc::Rc, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::HashSet,
+    fs,
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::Arc,
+};
 
 use fastrand::Rng;
 use ringtune_model::{Complete, Ramp};
@@ -13,13 +20,12 @@ use super::{
 use crate::{
     Block, BlockId, Control, Counters, Direction, Engine, Error, File, FileOptions, MethodKind,
     Policy, StreamOptions,
-    io::method::{self, Opened},
 };
 
-const BLOCK: usize = 4096;
+pub(super) const BLOCK: usize = 4096;
 const FILE_BYTES: [usize; 3] = [200 * BLOCK, 90 * BLOCK + 1, 150 * BLOCK - 700];
 /// The verifier refuses this block of its files.
-const DAMAGED: u64 = 33;
+pub(super) const DAMAGED: u64 = 33;
 
 /// Files of noise, which all seeds share.
 #[derive(Clone)]
@@ -36,12 +42,16 @@ impl Disk {
         Self(Arc::new((folder, contents)))
     }
 
+    pub(super) fn contents(&self, file: usize) -> &[u8] {
+        &self.0.1[file]
+    }
+
     fn block(&self, file: usize, number: u64) -> Option<&[u8]> {
         self.0.1[file].chunks(BLOCK).nth(number as usize)
     }
 
     /// All files but the first have a verifier, which must only ever be shown the right bytes.
-    fn open(&self, engine: &Engine, file: usize, direct: bool) -> File {
+    pub(super) fn options(&self, file: usize, direct: bool) -> (PathBuf, FileOptions) {
         let (disk, mut options) = (self.clone(), FileOptions::new().direct(direct));
         if file > 0 {
             options = options.verify(move |number, bytes| match number {
@@ -50,9 +60,21 @@ impl Disk {
                 _ => Ok(()),
             });
         }
-        let path = self.0.0.path().join(file.to_string());
-        engine.open_with(path, options).unwrap()
+        (self.0.0.path().join(file.to_string()), options)
     }
+}
+
+pub(super) fn random_policy(random: &mut Rng) -> Policy {
+    let mut pick = |values: &[u32]| values[random.usize(..values.len())];
+    let mut policy = Policy::PG19;
+    policy.depth = pick(&[1, 2, 3, 16, 300]);
+    policy.combine = pick(&[1, 2, 5, 16, 128]);
+    policy.async_blocks = Some(pick(&[0, 1, 4])).filter(|&blocks| blocks > 0);
+    policy.async_depth = Some(pick(&[0, 1, 5])).filter(|&depth| depth > 0);
+    policy.async_share = f64::from(pick(&[0, 3, 10])) / 10.0;
+    policy.workers = Some(pick(&[0, 1, 3])).filter(|&workers| workers > 0);
+    policy.ramp = Ramp::ALL[pick(&[0, 1, 2]) as usize];
+    policy
 }
 
 pub(super) struct World {
@@ -76,13 +98,13 @@ impl World {
         let faults = Rc::default();
         let builder = Engine::builder().control(&Control::default()).method(kind);
         let builder = builder.block_size(BLOCK).pool_bytes(slots * BLOCK);
-        let engine = builder.build_with(|kind| {
-            let real = method::open(kind)?;
-            let method = Box::new(Faulty::new(real.method, random.fork(), Rc::clone(&faults)));
-            Ok(Opened { method, ..real })
-        });
+        let engine =
+            builder.build_with(|kind| Ok(Faulty::open(kind, random.fork(), Rc::clone(&faults))));
         let engine = engine.unwrap();
-        let files = (0..3).map(|file| disk.open(&engine, file, random.u8(..12) == 0));
+        let files = (0..3).map(|file| {
+            let (path, options) = disk.options(file, random.u8(..12) == 0);
+            engine.open_with(path, options).unwrap()
+        });
         Self {
             files: files.collect(),
             random,
@@ -148,15 +170,7 @@ impl World {
     }
 
     fn change_policy(&mut self) {
-        let mut pick = |values: &[u32]| values[self.random.usize(..values.len())];
-        let mut policy = Policy::PG19;
-        policy.depth = pick(&[1, 2, 3, 16, 300]);
-        policy.combine = pick(&[1, 2, 5, 16, 128]);
-        policy.async_blocks = Some(pick(&[0, 1, 4])).filter(|&blocks| blocks > 0);
-        policy.async_depth = Some(pick(&[0, 1, 5])).filter(|&depth| depth > 0);
-        policy.async_share = f64::from(pick(&[0, 3, 10])) / 10.0;
-        policy.workers = Some(pick(&[0, 1, 3])).filter(|&workers| workers > 0);
-        policy.ramp = Ramp::ALL[pick(&[0, 1, 2]) as usize];
+        let mut policy = random_policy(&mut self.random);
         policy.complete = self.complete;
         self.engine.control().set_policy(Direction::Read, policy);
     }

@@ -24,7 +24,7 @@ pub struct Config {
     pub predict: bool,
     /// The shortest slice over which a score means something.
     pub slice: Duration,
-    /// The size of the blocks that policies count.
+    /// The size of the blocks that policies count. An autopilot takes it from its engines.
     pub block_bytes: u64,
     /// A bound on the 99th percentile of I/O latency.
     pub max_p99: Option<Duration>,
@@ -32,6 +32,8 @@ pub struct Config {
     pub max_cpu_per_gib: Option<Duration>,
     /// Seeds the order of the slices.
     pub seed: u64,
+    /// It was made by `default`, which names no start.
+    pub(super) is_default: bool,
 }
 
 impl Config {
@@ -47,6 +49,7 @@ impl Config {
             max_p99: None,
             max_cpu_per_gib: None,
             seed: 0,
+            is_default: false,
         }
     }
 
@@ -71,9 +74,12 @@ impl Config {
     }
 }
 
-/// Starts inline, and may move every key.
+/// Starts inline, or from the policy that was given to an autopilot's control, and may move every key.
 impl Default for Config {
     fn default() -> Self {
-        Self::new(Policy::INLINE, KeySet::all())
+        Self {
+            is_default: true,
+            ..Self::new(Policy::INLINE, KeySet::all())
+        }
     }
 }

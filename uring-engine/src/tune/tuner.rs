@@ -77,6 +77,23 @@ impl Tuner {
         }
     }
 
+    /// Starts from `policy`, unless it has run already or was given a start of its own.
+    pub(super) fn inherit(&mut self, policy: Policy) {
+        let movable = self.config.movable;
+        let pinned = (self.tunable.iter()).filter(|key| !movable.contains(*key));
+        let (pinned, start) = (pinned.collect(), self.config.start);
+        let is_default = self.config.is_default && Policy::INLINE.with(&start, pinned) == start;
+        if is_default && self.clock_ns == 0 {
+            self.incumbent = policy.with(&start, pinned);
+            self.config.start = self.incumbent;
+        }
+    }
+
+    /// Takes note of the size that the engines' blocks really have.
+    pub(super) fn set_block_bytes(&mut self, bytes: u64) {
+        self.config.block_bytes = bytes;
+    }
+
     /// The policy to apply until the next observation.
     #[doc(hidden)]
     pub fn policy(&self) -> Policy {

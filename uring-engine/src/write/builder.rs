@@ -11,7 +11,8 @@ use crate::{
     },
 };
 
-/// The settings of a [`WriteStream`], whose pool bounds what may be dirty at once.
+/// The settings of a [`WriteStream`], whose pool bounds what may be dirty at once. By default it
+/// uses io_uring, under a control of its own at the default policy.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Builder {

@@ -107,32 +107,53 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 "#;
 
 #[test]
-fn a_new_project_builds_the_engine_from_git_without_the_bpf_toolchain() {
+fn a_new_project_builds_the_engines_examples_from_git_without_clang_or_the_bpf_toolchain() {
     let (source, project) = (Source::new(), scratch());
     let path = |name| project.path().join(name);
     let manifest = format!(
         "[package]\nname = 'embedder'\nedition = '2024'\n\
          [dependencies]\nuring-engine = {{ git = '{}' }}\n\
+         crc32fast = '1'\ntokio = {{ version = '1', features = ['macros', 'net', 'rt'] }}\n\
          [profile.dev]\ndebug = false\n",
         source.url()
     );
     fs::create_dir(path("src")).unwrap();
     fs::write(path("Cargo.toml"), manifest).unwrap();
     fs::write(path("src/main.rs"), EMBEDDER).unwrap();
+    let examples = checkout().join("uring-engine/examples");
+    succeed(
+        Command::new("cp")
+            .arg("-r")
+            .arg(examples)
+            .arg(project.path()),
+    );
     // The versions that are built already.
     fs::copy(checkout().join("Cargo.lock"), path("Cargo.lock")).unwrap();
     noise_file(&path("data"), 1_000_001, 3);
 
-    let mut run = source.cargo(project.path());
-    run.env("CLANG", "/bin/false").env("BPFTOOL", "/bin/false");
-    let printed = String::from_utf8(succeed(run.arg("run")).stdout).unwrap();
+    let cargo = |arguments: &[&str]| {
+        let mut cargo = source.cargo(project.path());
+        for tool in ["CC", "CLANG", "CLANG_PATH", "LIBCLANG_PATH", "BPFTOOL"] {
+            cargo.env(tool, "/bin/false");
+        }
+        succeed(cargo.args(arguments)).stdout
+    };
+    cargo(&["build", "--examples"]);
+    let printed = String::from_utf8(cargo(&["run"])).unwrap();
     let data = fs::read(path("data")).unwrap();
     let sum: u64 = data.into_iter().map(u64::from).sum();
     assert_eq!(printed.trim(), sum.to_string());
 
     let locked = fs::read_to_string(path("Cargo.lock")).unwrap();
     assert!(locked.contains(&source.url()));
-    for unwanted in ["ringtune-bpf", "aya", "ratatui"] {
+    for unwanted in [
+        "ringtune-bpf",
+        "aya",
+        "ratatui",
+        "bindgen",
+        "clang-sys",
+        "cc",
+    ] {
         assert!(!locked.contains(&format!("\"{unwanted}\"")), "{unwanted}");
     }
 }

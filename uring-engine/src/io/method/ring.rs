@@ -1,20 +1,24 @@
-//! The seam to liburing.
-#![expect(unsafe_code, reason = "calls liburing")]
+//! The seam to the kernel's ring.
+#![expect(unsafe_code, reason = "lends memory to the kernel")]
 
 use std::{
     ffi::CStr,
-    mem,
+    io, mem,
     os::fd::{AsRawFd, BorrowedFd},
     ptr::{self, NonNull},
-    sync::atomic::{AtomicU32, Ordering},
     time::Duration,
 };
 
-use liburing_rs as sys;
+use io_uring::{
+    EnterFlags, IoUring, opcode,
+    squeue::{Entry, Flags},
+    types::{Fd, Fixed, FsyncFlags, SubmitArgs, Timespec},
+};
 use rustix::{
     event::PollFlags,
     fs::{CWD, OFlags},
     io::Errno,
+    thread::CpuSet,
 };
 
 use super::{Op, Request, Transfer, chunks::Chunks};
@@ -24,7 +28,7 @@ const COMPLETIONS_PER_ENTRY: u32 = 8;
 
 /// One io_uring, for use by the thread that made it.
 pub(super) struct Ring {
-    raw: Box<sys::io_uring>,
+    raw: IoUring,
     /// The memory that may be registered.
     chunks: Option<Chunks>,
 }
@@ -45,200 +49,139 @@ pub(super) enum Chore<'a> {
     Cancel(u64),
 }
 
-fn checked(result: i32) -> Result<(), Errno> {
-    match result {
-        0.. => Ok(()),
-        _ => Err(Errno::from_raw_os_error(-result)),
-    }
+fn errno(error: io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}
+
+fn checked<T>(result: io::Result<T>) -> Result<(), Errno> {
+    result.map(drop).map_err(errno)
 }
 
 impl Ring {
     /// A `deferred` ring does completion work only when asked for completions (Linux 6.1).
     pub(super) fn new(entries: u32, deferred: bool) -> Result<Self, Errno> {
-        // SAFETY: both are plain C structures, which liburing expects zeroed.
-        let (mut raw, mut parameters) = unsafe {
-            (
-                Box::new(mem::zeroed::<sys::io_uring>()),
-                mem::zeroed::<sys::io_uring_params>(),
-            )
-        };
-        parameters.cq_entries = entries * COMPLETIONS_PER_ENTRY;
-        parameters.flags = sys::IORING_SETUP_CQSIZE;
+        let mut builder = IoUring::builder();
+        builder.setup_cqsize(entries * COMPLETIONS_PER_ENTRY);
         if deferred {
-            parameters.flags |= sys::IORING_SETUP_SINGLE_ISSUER
-                | sys::IORING_SETUP_DEFER_TASKRUN
-                | sys::IORING_SETUP_TASKRUN_FLAG
-                | sys::IORING_SETUP_SUBMIT_ALL;
+            builder.setup_single_issuer().setup_defer_taskrun();
+            builder.setup_taskrun_flag().setup_submit_all();
         }
-        // SAFETY: the pointers are valid, and the ring is used only if it was set up. Registering
-        // its descriptor saves a look-up in each call, and nothing is lost if that fails.
-        unsafe {
-            checked(sys::io_uring_queue_init_params(
-                entries,
-                &mut *raw,
-                &mut parameters,
-            ))?;
-            sys::io_uring_register_ring_fd(&mut *raw);
-        }
+        let raw = builder.build(entries).map_err(errno)?;
         Ok(Self { raw, chunks: None })
     }
 
     /// Queues `request`. Returns false if the submission queue is full.
     pub(super) fn push(&mut self, request: &Request, user_data: u64) -> bool {
-        // SAFETY: the ring is set up, and the entry is ours until it is submitted. What it points
-        // to lives until the completion, by the contract of `Request::new`.
-        unsafe {
-            let sqe = sys::io_uring_get_sqe(&mut *self.raw);
-            if sqe.is_null() {
-                return false;
+        let entry = match *request.op() {
+            Op::Read(at) => self.describe(false, &at, request.buffers()),
+            Op::Write(at) => self.describe(true, &at, request.buffers()),
+            Op::Sync { fd, data_only } => {
+                let mut flags = FsyncFlags::empty();
+                flags.set(FsyncFlags::DATASYNC, data_only);
+                opcode::Fsync::new(Fd(fd)).flags(flags).build()
             }
-            match *request.op() {
-                Op::Read(at) => {
-                    let opcodes = [
-                        sys::IORING_OP_READ,
-                        sys::IORING_OP_READ_FIXED,
-                        sys::IORING_OP_READV,
-                    ];
-                    self.describe(&mut *sqe, opcodes, &at, request.buffers());
-                }
-                Op::Write(at) => {
-                    let opcodes = [
-                        sys::IORING_OP_WRITE,
-                        sys::IORING_OP_WRITE_FIXED,
-                        sys::IORING_OP_WRITEV,
-                    ];
-                    self.describe(&mut *sqe, opcodes, &at, request.buffers());
-                }
-                Op::Sync { fd, data_only } => {
-                    let flags = u32::from(data_only) * sys::IORING_FSYNC_DATASYNC;
-                    sys::io_uring_prep_fsync(sqe, fd, flags);
-                }
-                Op::Unlink { dir, name } => sys::io_uring_prep_unlinkat(sqe, dir, name, 0),
-                Op::Verify(_) => sys::io_uring_prep_nop(sqe),
-            }
-            if request.hand_over {
-                (*sqe).flags |= sys::IOSQE_ASYNC as u8;
-            }
-            (*sqe).user_data = user_data;
-        }
-        true
+            Op::Unlink { dir, name } => opcode::UnlinkAt::new(Fd(dir), name).build(),
+            Op::Verify(_) => opcode::Nop::new().build(),
+        };
+        // SAFETY: what it points to lives until the completion, by the contract of `Request::new`.
+        unsafe { self.push_entry(entry, request.hand_over, user_data) }
     }
 
     /// Like `push`, for a chore.
     pub(super) fn push_chore(&mut self, chore: Chore<'_>, user_data: u64) -> bool {
-        // SAFETY: the ring is set up, and the entry is ours until it is submitted. What it points
-        // to is static.
-        unsafe {
-            let sqe = sys::io_uring_get_sqe(&mut *self.raw);
-            if sqe.is_null() {
-                return false;
+        let fd = |fd: BorrowedFd<'_>| Fd(fd.as_raw_fd());
+        let entry = match chore {
+            Chore::Nothing => opcode::Nop::new().build(),
+            Chore::Poll(file) => {
+                let events = (PollFlags::IN | PollFlags::OUT).bits();
+                opcode::PollAdd::new(fd(file), events.into()).build()
             }
-            match chore {
-                Chore::Nothing => sys::io_uring_prep_nop(sqe),
-                Chore::Poll(file) => {
-                    let events = (PollFlags::IN | PollFlags::OUT).bits();
-                    sys::io_uring_prep_poll_add(sqe, file.as_raw_fd(), events.into());
-                }
-                Chore::Open(path) => {
-                    let flags = (OFlags::RDONLY | OFlags::CLOEXEC).bits() as i32;
-                    sys::io_uring_prep_openat(sqe, CWD.as_raw_fd(), path.as_ptr(), flags, 0);
-                }
-                Chore::Tee(from, to) => {
-                    sys::io_uring_prep_tee(sqe, from.as_raw_fd(), to.as_raw_fd(), 1, 0);
-                }
-                Chore::Cancel(target) => sys::io_uring_prep_cancel64(sqe, target, 0),
+            Chore::Open(path) => {
+                let flags = (OFlags::RDONLY | OFlags::CLOEXEC).bits() as i32;
+                let open = opcode::OpenAt::new(fd(CWD), path.as_ptr());
+                open.flags(flags).build()
             }
-            if !matches!(chore, Chore::Cancel(_)) {
-                (*sqe).flags |= sys::IOSQE_ASYNC as u8;
-            }
-            (*sqe).user_data = user_data;
-        }
-        true
+            Chore::Tee(from, to) => opcode::Tee::new(fd(from), fd(to), 1).build(),
+            Chore::Cancel(target) => opcode::AsyncCancel::new(target).build(),
+        };
+        // SAFETY: what it points to is static.
+        unsafe { self.push_entry(entry, !matches!(chore, Chore::Cancel(_)), user_data) }
     }
 
-    /// Fills in a read or write, in the cheapest of its three forms that fits.
-    fn describe(
-        &mut self,
-        sqe: &mut sys::io_uring_sqe,
-        [plain, fixed, vectored]: [u32; 3],
-        transfer: &Transfer,
-        buffers: &[libc::iovec],
-    ) {
-        let fd = transfer
-            .registered
-            .map_or(transfer.fd, |index| index as i32);
-        let (opcode, address, length) = match buffers {
-            [only] => match self.registered_index(only) {
-                Some(index) => {
-                    sqe.__liburing_anon_4.buf_index = index;
-                    (fixed, only.iov_base.cast_const(), only.iov_len)
+    /// # Safety
+    ///
+    /// What `entry` points to must live until its completion.
+    unsafe fn push_entry(&mut self, entry: Entry, hand_over: bool, user_data: u64) -> bool {
+        let mut flags = Flags::empty();
+        flags.set(Flags::ASYNC, hand_over);
+        let entry = entry.flags(flags).user_data(user_data);
+        // SAFETY: the caller's promise is passed on.
+        unsafe { self.raw.submission().push(&entry).is_ok() }
+    }
+
+    /// A read or write, in the cheapest of its three forms that fits.
+    fn describe(&mut self, write: bool, transfer: &Transfer, buffers: &[libc::iovec]) -> Entry {
+        macro_rules! entry {
+            ($read:ident, $write:ident, $($argument:expr),*) => {
+                match (write, transfer.registered) {
+                    (false, None) => entry!($read(Fd(transfer.fd) $(, $argument)*)),
+                    (false, Some(index)) => entry!($read(Fixed(index) $(, $argument)*)),
+                    (true, None) => entry!($write(Fd(transfer.fd) $(, $argument)*)),
+                    (true, Some(index)) => entry!($write(Fixed(index) $(, $argument)*)),
                 }
-                None => (plain, only.iov_base.cast_const(), only.iov_len),
-            },
-            _ => (vectored, buffers.as_ptr().cast(), buffers.len()),
+            };
+            ($name:ident($($argument:expr),*)) => {
+                opcode::$name::new($($argument),*).offset(transfer.offset).build()
+            };
+        }
+        let [only] = buffers else {
+            return entry!(Readv, Writev, buffers.as_ptr(), buffers.len() as u32);
         };
-        // SAFETY: only stores its arguments in the entry.
-        unsafe { sys::io_uring_prep_rw(opcode, sqe, fd, address, length as u32, transfer.offset) };
-        if transfer.registered.is_some() {
-            sqe.flags |= sys::IOSQE_FIXED_FILE as u8;
+        let (address, length) = (only.iov_base.cast::<u8>(), only.iov_len as u32);
+        match self.registered_index(only) {
+            Some(index) => entry!(ReadFixed, WriteFixed, address, length, index),
+            None => entry!(Read, Write, address, length),
         }
     }
 
     fn registered_index(&mut self, buffer: &libc::iovec) -> Option<u16> {
         let buffer = buffer.iov_base.addr()..buffer.iov_base.addr() + buffer.iov_len;
         self.chunks.as_mut()?.index(buffer, |index, chunk| {
-            let chunk = sys::iovec {
+            let chunk = libc::iovec {
                 iov_base: ptr::without_provenance_mut(chunk.start),
                 iov_len: chunk.len(),
             };
-            // SAFETY: the call reads one vector. It takes its own references to the pages, and
-            // touches them only for requests that name their addresses.
-            let updated = unsafe {
-                let (ring, no_tags) = (&mut *self.raw, ptr::null());
-                sys::io_uring_register_buffers_update_tag(ring, index.into(), &chunk, no_tags, 1)
-            };
-            updated == 1
+            let ring = self.raw.submitter();
+            // SAFETY: the kernel takes its own references to the pages, and touches them only for
+            // requests that name their addresses.
+            unsafe { ring.register_buffers_update(index.into(), &[chunk], None) }.is_ok()
         })
     }
 
     /// Whether entries are waiting to be submitted.
     pub(super) fn has_queued(&mut self) -> bool {
-        // SAFETY: the ring is set up.
-        unsafe { sys::io_uring_sq_ready(&mut *self.raw) > 0 }
+        !self.raw.submission().is_empty()
     }
 
     /// Whether the kernel holds completions that only `enter` brings into the queue.
-    pub(super) fn has_deferred(&self) -> bool {
-        // SAFETY: the flags are an aligned word in the ring's mapping, which the kernel writes
-        // atomically.
-        let flags = unsafe { AtomicU32::from_ptr(self.raw.sq.kflags) }.load(Ordering::Relaxed);
-        flags & (sys::IORING_SQ_TASKRUN | sys::IORING_SQ_CQ_OVERFLOW) != 0
+    pub(super) fn has_deferred(&mut self) -> bool {
+        let queue = self.raw.submission();
+        queue.taskrun() || queue.cq_overflow()
     }
 
     /// In one system call: submits, gathers deferred completions and, if asked, waits for one.
     pub(super) fn enter(&mut self, wait: bool) -> Result<(), Errno> {
-        // SAFETY: the ring is set up, and `push` vouches for its entries.
-        checked(unsafe { sys::io_uring_submit_and_wait(&mut *self.raw, wait.into()) })
+        match wait || self.has_queued() || self.has_deferred() {
+            true => checked(self.raw.submit_and_wait(wait.into())),
+            false => Ok(()),
+        }
     }
 
     /// Like `enter` with a wait, but gives up after `limit`. Then the queue is still empty.
     pub(super) fn enter_for(&mut self, limit: Duration) -> Result<(), Errno> {
-        let mut limit = sys::__kernel_timespec {
-            tv_sec: limit.as_secs() as i64,
-            tv_nsec: limit.subsec_nanos().into(),
-        };
-        let (mut first, no_mask) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: as in `enter`, and the other pointers are to locals that outlive the call.
-        let entered = checked(unsafe {
-            sys::io_uring_submit_and_wait_timeout(
-                &mut *self.raw,
-                &mut first,
-                1,
-                &mut limit,
-                no_mask,
-            )
-        });
-        match entered {
+        let limit = Timespec::from(limit);
+        let arguments = SubmitArgs::new().timespec(&limit);
+        match checked(self.raw.submitter().submit_with_args(1, &arguments)) {
             Err(Errno::TIME) => Ok(()),
             entered => entered,
         }
@@ -246,88 +189,69 @@ impl Ring {
 
     /// Whether the queue holds a completion.
     pub(super) fn has_completed(&mut self) -> bool {
-        // SAFETY: the ring is set up.
-        unsafe { sys::io_uring_cq_ready(&mut *self.raw) > 0 }
+        !self.raw.completion().is_empty()
     }
 
     /// Enters the kernel with nothing to do, to learn whether that is allowed.
     pub(super) fn probe(&mut self) -> Result<(), Errno> {
-        // SAFETY: the ring is set up.
-        checked(unsafe { sys::io_uring_get_events(&mut *self.raw) })
+        let (ring, flags) = (self.raw.submitter(), EnterFlags::GETEVENTS.bits());
+        // SAFETY: it submits nothing, and passes no argument.
+        checked(unsafe { ring.enter::<libc::sigset_t>(0, 0, flags, None) })
     }
 
     /// Takes every completion in the queue, as its user data and result.
     pub(super) fn drain(&mut self, mut take: impl FnMut(u64, Result<usize, Errno>)) {
-        let mut count = 0;
-        // SAFETY: the ring is set up, and each entry is read before the queue moves past it.
-        unsafe {
-            sys::io_uring_for_each_cqe(&mut *self.raw, |cqe| {
-                let result = (*cqe).res;
-                take((*cqe).user_data, checked(result).map(|()| result as usize));
-                count += 1;
-            });
-            sys::io_uring_cq_advance(&mut *self.raw, count);
+        for entry in self.raw.completion() {
+            let result = usize::try_from(entry.result());
+            let result = result.map_err(|_| Errno::from_raw_os_error(-entry.result()));
+            take(entry.user_data(), result);
         }
     }
 
     /// Sets this thread's caps on bounded and unbounded workers, and returns the earlier ones.
     /// Zero leaves a cap alone.
     pub(super) fn swap_worker_caps(&mut self, mut caps: [u32; 2]) -> Result<[u32; 2], Errno> {
-        // SAFETY: the call reads and writes two words.
-        checked(unsafe {
-            sys::io_uring_register_iowq_max_workers(&mut *self.raw, caps.as_mut_ptr())
-        })?;
-        Ok(caps)
+        checked(self.raw.submitter().register_iowq_max_workers(&mut caps)).map(|()| caps)
     }
 
     /// Confines the workers that this thread starts from now on to the CPUs that it may use.
     pub(super) fn share_affinity(&mut self) -> Result<(), Errno> {
         let cpus = rustix::thread::sched_getaffinity(None)?;
-        // SAFETY: the call reads a mask of that size, and a `CpuSet` is a transparent one.
-        checked(unsafe {
-            let mask = (&raw const cpus).cast();
-            let (ring, bytes) = (self.raw.ring_fd as u32, size_of_val(&cpus) as u32);
-            sys::io_uring_register(ring, sys::IORING_REGISTER_IOWQ_AFF, mask, bytes)
-        })
+        // SAFETY: both are plain masks of bits, and a `CpuSet` is a transparent one.
+        let cpus = unsafe { mem::transmute::<CpuSet, libc::cpu_set_t>(cpus) };
+        checked(self.raw.submitter().register_iowq_aff(&cpus))
     }
 
     pub(super) fn create_file_table(&mut self, entries: u32) -> Result<(), Errno> {
         let vacant = vec![-1; entries as usize];
-        // SAFETY: the call reads `entries` descriptors.
-        checked(unsafe { sys::io_uring_register_files(&mut *self.raw, vacant.as_ptr(), entries) })
+        checked(self.raw.submitter().register_files(&vacant))
     }
 
     pub(super) fn set_file(&mut self, index: u32, fd: Option<BorrowedFd<'_>>) -> Result<(), Errno> {
         let fd = fd.map_or(-1, |fd| fd.as_raw_fd());
-        // SAFETY: the call reads one descriptor.
-        checked(unsafe { sys::io_uring_register_files_update(&mut *self.raw, index, &fd, 1) })
+        checked(self.raw.submitter().register_files_update(index, &[fd]))
     }
 
     /// Makes an empty table of buffers, which parts of `memory` enter as they come into use.
     pub(super) fn register_memory(&mut self, memory: NonNull<[u8]>) -> Result<(), Errno> {
         let start = memory.addr().get();
         let chunks = Chunks::new(start..start + memory.len());
-        // SAFETY: the ring is set up.
-        checked(unsafe { sys::io_uring_register_buffers_sparse(&mut *self.raw, chunks.count()) })?;
+        checked(self.raw.submitter().register_buffers_sparse(chunks.count()))?;
         self.chunks = Some(chunks);
         Ok(())
     }
 
     pub(super) fn signal(&mut self, eventfd: BorrowedFd<'_>) -> Result<(), Errno> {
-        // SAFETY: the ring is set up, and takes its own reference to the descriptor.
-        checked(unsafe { sys::io_uring_register_eventfd(&mut *self.raw, eventfd.as_raw_fd()) })
+        checked(self.raw.submitter().register_eventfd(eventfd.as_raw_fd()))
     }
 }
 
 impl Drop for Ring {
     fn drop(&mut self) {
-        // SAFETY: the ring is set up and is not used again. The kernel tears a ring down later, in
-        // the background, so its locked memory is given back first for the next ring to use.
-        unsafe {
-            if self.chunks.is_some() {
-                sys::io_uring_unregister_buffers(&mut *self.raw);
-            }
-            sys::io_uring_queue_exit(&mut *self.raw);
+        // The kernel tears a ring down later, in the background, so its locked memory is given back
+        // first for the next ring to use.
+        if self.chunks.is_some() {
+            let _ = self.raw.submitter().unregister_buffers();
         }
     }
 }

@@ -14,7 +14,8 @@ use crate::{
     },
 };
 
-/// The settings of an [`Engine`].
+/// The settings of an [`Engine`]. By default it uses io_uring, under a control of its own at the
+/// default policy.
 #[derive(Default)]
 #[must_use]
 pub struct Builder {

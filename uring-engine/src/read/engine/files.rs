@@ -13,7 +13,7 @@ use crate::{
     FileId,
     io::{
         descriptors::{self, Allowance, Identity},
-        file::FileInfo,
+        file::{FileInfo, measure},
         method::Method,
     },
 };
@@ -73,11 +73,6 @@ impl OpenFile {
     pub(super) fn measure(&self) -> io::Result<u64> {
         measure(&self.descriptor().file)
     }
-}
-
-/// The size now. Seeking finds it for block devices too.
-fn measure(file: &fs::File) -> io::Result<u64> {
-    Ok(rustix::fs::seek(file, rustix::fs::SeekFrom::End(0))?)
 }
 
 #[derive(Default)]

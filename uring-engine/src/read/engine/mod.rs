@@ -10,7 +10,7 @@ mod read;
 use std::{
     cell::{Cell, OnceCell, RefCell, RefMut},
     fmt, io, mem,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
     rc::Rc,
 };
@@ -22,7 +22,7 @@ pub(crate) use {
 };
 
 use crate::{
-    BlockId, Control, Error, File, FileOptions, IndexScan, MethodKind, ReadStream, Source,
+    BlockId, Control, Error, File, FileId, FileOptions, IndexScan, MethodKind, ReadStream, Source,
     StreamOptions, Yielding,
     io::{
         file::FileInfo,
@@ -128,10 +128,26 @@ impl Engine {
         })
     }
 
+    /// Takes over an open descriptor, which is direct or not as it was opened.
+    pub fn adopt(&self, fd: impl Into<OwnedFd>, options: FileOptions) -> Result<File, Error> {
+        self.core().check()?;
+        let (file, info) = FileInfo::adopt(fd.into(), options, self.block_size())?;
+        let path = info.path.clone();
+        let entered = self.core().enter_file(file, info);
+        let (id, info) = entered.map_err(|error| Error::Open { path, error })?;
+        // Its path may not be ours to open, so the descriptor is never closed to make room.
+        self.core().files.lend(id);
+        Ok(self.file(id, info))
+    }
+
     fn try_open(&self, path: &Path, options: FileOptions) -> io::Result<File> {
         let block_size = self.block_size();
         let open = || FileInfo::open(path, &options, block_size);
         let (id, info) = self.core().open_file(open)?;
+        Ok(self.file(id, info))
+    }
+
+    fn file(&self, id: FileId, info: Rc<FileInfo>) -> File {
         if info.direct
             && let Some(error) = self.0.unregistered.take()
         {
@@ -140,7 +156,7 @@ impl Engine {
                 memlock_advice()
             ));
         }
-        Ok(File::new(self.clone(), id, info))
+        File::new(self.clone(), id, info)
     }
 
     /// Streams the blocks that `source` names. Nothing is read before the first is asked for.

@@ -15,6 +15,14 @@ impl Core {
     ) -> io::Result<(FileId, Rc<FileInfo>)> {
         let (file, info) =
             self.patiently(|core| core.files.open(&mut *core.queue.method, &open))?;
+        self.enter_file(file, info)
+    }
+
+    pub(super) fn enter_file(
+        &mut self,
+        file: fs::File,
+        info: FileInfo,
+    ) -> io::Result<(FileId, Rc<FileInfo>)> {
         let info = Rc::new(info);
         let id = (self.files).insert(file, Rc::clone(&info), &mut *self.queue.method)?;
         Ok((id, info))

@@ -30,7 +30,23 @@ pub struct Autopilot {
 
 impl Autopilot {
     /// Tunes from the engines' own counters. It fails only if no thread can be started.
+    ///
+    /// If the control has been given a policy, a new tuner whose [`Config`] has the default `start`
+    /// starts from that.
     pub fn start(control: &Control, direction: Direction, tuner: Tuner) -> io::Result<Self> {
+        Self::spawn(control, direction, tuner, |_| {})
+    }
+
+    /// `after` is called after each observation, and told whether that was the last.
+    pub(super) fn spawn(
+        control: &Control,
+        direction: Direction,
+        mut tuner: Tuner,
+        mut after: impl FnMut(bool) + Send + 'static,
+    ) -> io::Result<Self> {
+        if let Some(policy) = control.chosen_policy(direction) {
+            tuner.inherit(policy);
+        }
         control.set_policy(direction, tuner.policy());
         let mut sensor = Sensor::new(control, direction);
         let mut patience = tuner.patience();
@@ -44,12 +60,18 @@ impl Autopilot {
                     let is_last = dropped.recv_timeout(patience) != Err(RecvTimeoutError::Timeout);
                     let seen = sensor.observe();
                     let mut tuner = lock(&shared);
+                    if let Some(bytes) = steered.block_size(direction) {
+                        tuner.set_block_bytes(bytes as u64);
+                    }
                     tuner.observe(&seen);
                     if is_last {
-                        break steered.set_policy(direction, tuner.status().incumbent);
+                        steered.set_policy(direction, tuner.status().incumbent);
+                        break after(true);
                     }
                     steered.set_policy(direction, tuner.policy());
                     patience = tuner.patience();
+                    drop(tuner);
+                    after(false);
                 }
             })
             .map_err(|error| crate::no_thread("the tuner", error))?;

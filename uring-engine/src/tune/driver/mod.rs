@@ -4,3 +4,4 @@ pub(crate) mod autopilot;
 mod host;
 pub(crate) mod link;
 pub(crate) mod sensor;
+mod tuned;
