@@ -8,6 +8,7 @@ mod forks;
 mod guests;
 mod index;
 mod limits;
+mod log;
 mod other_rings;
 mod panics;
 mod ranges;

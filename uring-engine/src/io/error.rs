@@ -190,6 +190,19 @@ pub enum Error {
         /// The kernel's answer.
         error: io::Error,
     },
+    /// A record of a framed log is broken, though a later one shows that it had been durable.
+    #[error(
+        "the log {} is damaged after byte {offset}, where it had been synced; restore it from a \
+         copy, or truncate it to {offset} bytes to give up the records from there on",
+        text::path(path)
+    )]
+    #[non_exhaustive]
+    DamagedLog {
+        /// The file.
+        path: PathBuf,
+        /// Where the last good record ends.
+        offset: u64,
+    },
     /// A file could not be removed.
     #[error("cannot remove {}: {error}", text::path(path))]
     #[non_exhaustive]
@@ -218,7 +231,9 @@ impl From<Error> for io::Error {
             Error::Truncated { .. } | Error::PastEnd { .. } | Error::RangePastEnd { .. } => {
                 io::ErrorKind::UnexpectedEof
             }
-            Error::Verify { .. } | Error::Profile(_) => io::ErrorKind::InvalidData,
+            Error::Verify { .. } | Error::DamagedLog { .. } | Error::Profile(_) => {
+                io::ErrorKind::InvalidData
+            }
             Error::Invalid(_) | Error::Closed { .. } => io::ErrorKind::InvalidInput,
             Error::PoolFull { .. } => io::ErrorKind::OutOfMemory,
             Error::Forked | Error::PoolPanicked => io::ErrorKind::Other,

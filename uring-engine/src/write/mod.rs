@@ -16,6 +16,7 @@
 //!
 //! A [`WriteStream`] belongs to one thread, and has an I/O method and buffers of its own. It follows
 //! the write policy of its [`Control`](crate::Control). A [`Log`] turns one into a write-ahead log.
+//! A [`SharedLog`] takes commits from many threads, and a [`LogReader`] gives them back.
 
 mod buffer;
 mod builder;
@@ -24,12 +25,11 @@ mod file;
 mod folders;
 mod job;
 mod log;
-mod log_file;
 mod stream;
 #[cfg(test)]
 mod tests;
 
 pub use builder::Builder;
 pub use file::WriteFile;
-pub use log::Log;
+pub use log::{Commit, Log, LogReader, Record, SharedLog};
 pub use stream::WriteStream;

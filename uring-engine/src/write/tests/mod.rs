@@ -2,14 +2,20 @@
 
 mod disk;
 mod faults;
+mod framed;
 mod power_cut;
 mod real;
 mod reuse;
 
+use std::path::Path;
+
 use fastrand::Rng;
 
-use super::{Builder, WriteStream};
-use crate::{Complete, Control, FileOptions, Policy};
+use super::{
+    Builder, Commit, LogReader, Record, WriteStream,
+    log::server::{Request, Server},
+};
+use crate::{Complete, Control, Error, FileOptions, Policy, io::fork::Origin};
 
 const BLOCK: usize = 512;
 
@@ -28,4 +34,25 @@ fn settings(control: &Control, pool_blocks: usize) -> Builder {
 /// A verifier gives the completion pool something to do.
 fn verified() -> FileOptions {
     FileOptions::new().verify(|_, _| Ok(()))
+}
+
+fn read_log(path: &Path) -> Result<Vec<Record>, Error> {
+    LogReader::open(path)?.collect()
+}
+
+/// One turn of a shared log's thread. `None` stands for a rewind.
+fn serve(server: &mut Server, records: &[Option<Vec<u8>>]) -> Vec<Commit> {
+    let ask = |record: &Option<Vec<u8>>| {
+        let (commit, reply) = Commit::new(Origin::here());
+        (
+            commit,
+            (
+                record.clone().map_or(Request::Rewind, Request::Append),
+                reply,
+            ),
+        )
+    };
+    let (commits, requests) = records.iter().map(ask).unzip();
+    server.turn(requests);
+    commits
 }

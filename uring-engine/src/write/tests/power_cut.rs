@@ -3,6 +3,7 @@
 use std::{
     collections::HashMap,
     fs,
+    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -11,9 +12,12 @@ use fastrand::Rng;
 use super::{
     BLOCK,
     disk::{Disk, Faults, SECTOR},
-    random_policy, settings, verified,
+    random_policy, read_log, serve, settings, verified,
 };
-use crate::{Control, Direction, Error, write::Log};
+use crate::{
+    Control, Direction, Error,
+    write::{Log, log::server::Server},
+};
 
 const SEEDS: u64 = 1000;
 /// A block that can tear.
@@ -218,6 +222,112 @@ fn restarts(random: &mut Rng, disk: &Disk, folder: &Path) -> Verdict {
         verdict.broken += usize::from(found.iter().any(erased));
     }
     verdict
+}
+
+/// A record, or `None` for a rewind.
+type Step = Option<Vec<u8>>;
+
+/// Records that could be taken for padding, for each other, or for frames.
+fn awkward_step(random: &mut Rng, image: &[u8]) -> Step {
+    let length = random.usize(..3 * SECTOR);
+    Some(match random.u32(..16) {
+        0 => return None,
+        1..3 => Vec::new(),
+        3..6 => vec![0; length],
+        // With its frame it fills a sector.
+        6..11 => vec![7; SECTOR - 24],
+        11..13 => Vec::from_iter(image.iter().copied().skip(SECTOR).take(length)),
+        _ => Vec::from_iter((0..length).map(|_| random.u8(..))),
+    })
+}
+
+/// Takes the steps, and gives a place for each that was acknowledged.
+type Committer = fn(&mut Rng, Log, &[Step]) -> Vec<Option<Range<u64>>>;
+
+fn alone(random: &mut Rng, mut log: Log, steps: &[Step]) -> Vec<Option<Range<u64>>> {
+    let mut take = |step: &Step| {
+        if random.u32(..4) == 0 {
+            let _ = log.wait();
+        }
+        match step {
+            Some(record) => log.append(record).ok(),
+            None => log.rewind().ok().map(|()| 0..0),
+        }
+    };
+    let places = Vec::from_iter(steps.iter().map(&mut take));
+    let durable = |place: &Range<u64>| place.end <= log.acknowledged();
+    Vec::from_iter(places.into_iter().map(|place| place.filter(durable)))
+}
+
+fn shared(random: &mut Rng, log: Log, steps: &[Step]) -> Vec<Option<Range<u64>>> {
+    let mut server = Server::new(log);
+    let turns = steps.chunks(random.usize(1..12));
+    let commits = Vec::from_iter(turns.flat_map(|steps| serve(&mut server, steps)));
+    drop(server);
+    Vec::from_iter(commits.into_iter().map(|commit| commit.wait().ok()))
+}
+
+/// A framed log is resumed after each of several power cuts, with any block size. The reader must
+/// give a start of what was appended since the last rewind, with all that was acknowledged.
+fn framed_restarts(random: &mut Rng, disk: &Disk, folder: &Path) -> Verdict {
+    let (path, mut verdict) = (folder.join("log"), Verdict::default());
+    fs::write(&path, "").unwrap();
+    let (mut appended, mut survivors) = (Vec::<(Vec<u8>, Option<Range<u64>>)>::new(), 0);
+    for _ in 0..4 {
+        let settings = settings(&Control::new(random_policy(random)), 16);
+        let mut stream = disk.stream(settings.block_size(SECTOR << random.u32(..3)));
+        let file = stream.open(&path, verified()).unwrap();
+        let mut may_be_rewound = false;
+        match Log::framed(stream, file) {
+            Ok(log) => {
+                appended.truncate(survivors);
+                let image = fs::read(&path).unwrap();
+                let steps = Vec::from_iter((0..30).map(|_| awkward_step(random, &image)));
+                let committer: Committer = [alone, shared][random.usize(..2)];
+                let places = committer(random, log, &steps);
+                for (step, place) in steps.into_iter().zip(places) {
+                    match (step, place) {
+                        (Some(record), place) => appended.push((record, place)),
+                        (None, Some(_)) => appended.clear(),
+                        (None, None) => may_be_rewound |= appended.iter().all(|it| it.1.is_some()),
+                    }
+                }
+            }
+            Err(error) => assert!(matches!(error, Error::Write { .. } | Error::Sync { .. })),
+        }
+        disk.restart(&path, random.u64(5..100));
+        verdict.promised += appended.iter().filter(|it| it.1.is_some()).count();
+        let Ok(found) = read_log(&path) else {
+            verdict.broken += 1;
+            break;
+        };
+        if may_be_rewound && found.is_empty() {
+            appended.clear();
+        }
+        let holds = found.len() <= appended.len()
+            && appended[found.len()..].iter().all(|it| it.1.is_none())
+            && found
+                .iter()
+                .zip(&mut appended)
+                .all(|(record, (bytes, place))| {
+                    record.bytes == *bytes
+                        && record.place == *place.get_or_insert(record.place.clone())
+                });
+        verdict.broken += usize::from(!holds);
+        survivors = found.len();
+    }
+    verdict
+}
+
+#[test]
+fn a_framed_log_gives_exactly_its_whole_records_but_only_thanks_to_its_syncs() {
+    let (promising, broken) = cut_power(framed_restarts, false);
+    assert!(broken.is_empty(), "these seeds lost data: {broken:?}");
+    assert!(
+        promising > SEEDS * 9 / 10,
+        "only {promising} seeds promised anything"
+    );
+    assert!(cut_power(framed_restarts, true).1.len() as u64 > SEEDS / 2);
 }
 
 #[test]

@@ -11,12 +11,17 @@ use rustix::{
     io::Errno,
 };
 
-use super::{WriteFile, WriteStream, file::refusal};
-use crate::{Error, io::fork::Origin};
+use super::{
+    LogReader,
+    format::{self, Pass, SECTOR_BYTES},
+};
+use crate::{
+    Error,
+    io::fork::Origin,
+    write::{WriteFile, WriteStream, file::refusal},
+};
 
 const SCAN_BYTES: usize = 64 << 10;
-/// What a disk writes whole or not at all.
-const SECTOR_BYTES: usize = 512;
 
 /// A file that no other log can use while this lives, and the process that locked it.
 pub(super) struct LogFile(pub(super) WriteFile, Origin);
@@ -47,6 +52,32 @@ impl LogFile {
             let _ = fadvise(&file, 0, None, Advice::DontNeed);
         }
         Ok(used)
+    }
+
+    /// Whether it is known to hold a framed log.
+    pub(super) fn is_framed(&self) -> bool {
+        let mut start = [0; SECTOR_BYTES];
+        let file = self.reopen(fs::File::options().read(true));
+        file.is_ok_and(|file| file.read_at(&mut start, 0).is_ok()) && format::is_framed(&start)
+    }
+
+    /// The pass of its framed log, and where the last whole record ends. It must have been synced.
+    pub(super) fn recover(&self) -> Result<(Pass, u64), Error> {
+        let file = self.reopen(fs::File::options().read(true))?;
+        // After a failed sync the cache may hold records that the disk does not.
+        let _ = fadvise(&file, 0, None, Advice::DontNeed);
+        let mut reader = LogReader::of(file, self.0.path())?;
+        reader.try_for_each(|record| record.map(drop))?;
+        Ok((reader.pass.unwrap_or_else(Pass::random), reader.end))
+    }
+
+    /// Makes `pass` the current one, durably. The records of any other are no longer in the log.
+    pub(super) fn write_header(&self, stream: &mut WriteStream, pass: Pass) -> Result<(), Error> {
+        let verifying = mem::replace(&mut stream.verifying, false);
+        stream.patch(&self.0, 0, &pass.header())?;
+        stream.checkpoint()?;
+        stream.verifying = verifying;
+        Ok(())
     }
 
     /// Overwrites `bytes` with zeros, durably. A sector at the first block boundary goes first, so
@@ -85,7 +116,7 @@ impl Drop for LogFile {
     }
 }
 
-fn last_used(file: &fs::File) -> io::Result<u64> {
+pub(super) fn last_used(file: &fs::File) -> io::Result<u64> {
     let (mut chunk, zeros) = (vec![0; SCAN_BYTES], vec![0; SCAN_BYTES]);
     let (mut next, mut last) = (0, None);
     loop {

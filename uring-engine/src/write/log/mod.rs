@@ -1,8 +1,24 @@
 //! A write-ahead log, with group commit and several flushes in flight.
 
-use std::{collections::VecDeque, fmt, fs, io, ops::Range};
+mod commit;
+mod file;
+mod format;
+mod reader;
+pub(super) mod server;
+mod shared;
 
-use super::{WriteFile, WriteStream, file::refusal, job::Work, log_file::LogFile};
+use std::{collections::VecDeque, fmt, fs, io, mem, ops::Range};
+
+pub use self::{
+    commit::Commit,
+    reader::{LogReader, Record},
+    shared::SharedLog,
+};
+use self::{
+    file::LogFile,
+    format::{FRAME_BYTES, Frame, Pass, SECTOR_BYTES},
+};
+use super::{WriteFile, WriteStream, file::refusal, job::Work};
 use crate::Error;
 
 /// The most syncs in flight.
@@ -13,6 +29,36 @@ struct Flush {
     /// The block after their last.
     end: u64,
     bytes: u64,
+    /// The offset after their last byte.
+    records_end: u64,
+}
+
+/// What the next frame says of the records before it.
+struct Framing {
+    pass: Pass,
+    previous_end: u64,
+    durable_end: u64,
+}
+
+impl Framing {
+    /// For a log whose records are all durable, and end at `end`.
+    fn after(pass: Pass, end: u64) -> Self {
+        Self {
+            pass,
+            previous_end: end,
+            durable_end: end,
+        }
+    }
+
+    fn next(&mut self, place: Range<u64>, record: &[u8]) -> [u8; FRAME_BYTES] {
+        let frame = Frame {
+            checksum: crc32fast::hash(record),
+            previous_end: mem::replace(&mut self.previous_end, place.end),
+            durable_end: self.durable_end,
+            place,
+        };
+        frame.encode(self.pass)
+    }
 }
 
 /// Appends records to one file, and acknowledges them strictly in order once they are durable.
@@ -20,8 +66,12 @@ struct Flush {
 /// A record that finds the log idle is flushed at once. Others gather in a group, until it has
 /// `combine` blocks or somebody waits. Up to `depth` flushes are in flight. Each is padded with
 /// zeros to the end of its block, so no block is written twice, and a torn write cannot damage an
-/// acknowledged record. Only zeros follow the last record. Framing records, so that a reader can tell
-/// them from zeros and from a torn write, is left to the caller. Any failure is final.
+/// acknowledged record. Any failure is final.
+///
+/// A [`framed`](Self::framed) log adds checksums, and recovers by itself. Any other stores records as
+/// they are, with only zeros after the last, and the caller must tell them from zeros and from a torn
+/// write. A log belongs to one thread, and moves only during its calls; a [`SharedLog`] has neither
+/// limit.
 ///
 /// A log holds an exclusive `flock` on its file. Commits are fastest in a file that has been filled
 /// with zeros to its full size before.
@@ -44,6 +94,7 @@ pub struct Log {
     /// The kernel reports lost data once to each descriptor. If two syncs shared one, the first
     /// could succeed because the second had taken its error. These are the ones not in use.
     descriptors: Vec<WriteFile>,
+    framing: Option<Framing>,
     group: Vec<u8>,
     flushes: VecDeque<Flush>,
     /// In blocks: where the group will go, how far syncs have been started, and what is durable.
@@ -51,10 +102,26 @@ pub struct Log {
     syncing: u64,
     durable: u64,
     /// The first failure.
-    failed: Option<String>,
+    failed: Option<Error>,
 }
 
 impl Log {
+    /// Checkpoints `stream`, and goes on with the framed log in `file` after the last record that a
+    /// [`LogReader`] gives. What lies after that, such as a torn write, is erased.
+    ///
+    /// In a file that is empty or holds only zeros it starts a log. Any other file, and a damaged
+    /// log, is refused and left as it is.
+    pub fn framed(mut stream: WriteStream, file: WriteFile) -> Result<Self, Error> {
+        let file = Self::take_over(&mut stream, file)?;
+        let (pass, end) = file.recover()?;
+        file.write_header(&mut stream, pass)?;
+        file.erase(&mut stream, end..file.used_bytes()?)?;
+        let next = end.div_ceil(stream.block_size as u64);
+        let mut log = Self::start(stream, file, next)?;
+        log.framing = Some(Framing::after(pass, end));
+        Ok(log)
+    }
+
     /// Checkpoints `stream`, and starts a log in a `file` that is empty or holds only zeros.
     ///
     /// Any other file is refused: [`resume`](Self::resume) or [`overwrite`](Self::overwrite) it.
@@ -94,6 +161,10 @@ impl Log {
             let why = format!("a log cannot resume at byte {end} of its {size}");
             return Err(file.0.cannot_open(refusal(&why)));
         }
+        if end > 0 && file.is_framed() {
+            let why = "it holds a framed log; go on with it by Log::framed";
+            return Err(file.0.cannot_open(refusal(why)));
+        }
         if end < size {
             file.erase(&mut stream, end..file.used_bytes()?)?;
         }
@@ -127,6 +198,7 @@ impl Log {
             descriptors: (0..SYNCS).map(reopen).collect::<Result<_, Error>>()?,
             stream,
             file,
+            framing: None,
             group: Vec::new(),
             flushes: VecDeque::new(),
             next,
@@ -141,26 +213,43 @@ impl Log {
         self.durable * self.stream.block_size as u64
     }
 
-    /// Adds a record, and returns the bytes of the file that it takes. It waits only if the group is
-    /// full while `depth` flushes are in flight.
+    /// Adds a record, and returns the bytes of the file that it takes, with its frame if it has one.
+    /// It waits only if the group is full while `depth` flushes are in flight.
     pub fn append(&mut self, record: &[u8]) -> Result<Range<u64>, Error> {
+        let place = self.gather(record)?;
+        if self.flushes.is_empty() {
+            self.guarded(|log| log.flush().and_then(|_| log.advance(false)))?;
+        }
+        Ok(place)
+    }
+
+    /// Adds a record to the group, after flushing that if it has no room.
+    fn gather(&mut self, record: &[u8]) -> Result<Range<u64>, Error> {
+        if self.framing.is_some() && u32::try_from(record.len()).is_err() {
+            let why = format!(
+                "a record cannot be {} bytes; keep it under 4 GiB",
+                record.len()
+            );
+            return Err(Error::Invalid(why));
+        }
         self.guarded(|log| {
             log.stream.begin();
             let block_size = log.stream.block_size;
             let most = log.stream.queue.meter.policy().combine as usize * block_size;
-            if log.group.len() + record.len() > most {
+            let length = record.len() + log.framing.as_ref().map_or(0, |_| FRAME_BYTES);
+            if log.group.len() + length > most {
                 while !log.flush()? {
                     log.advance(true)?;
                 }
                 log.advance(false)?;
             }
             let start = log.next * block_size as u64 + log.group.len() as u64;
-            log.group.extend_from_slice(record);
-            if log.flushes.is_empty() {
-                log.flush()?;
-                log.advance(false)?;
+            let place = start..start + length as u64;
+            if let Some(framing) = &mut log.framing {
+                log.group.extend(framing.next(place.clone(), record));
             }
-            Ok(start..start + record.len() as u64)
+            log.group.extend_from_slice(record);
+            Ok(place)
         })
     }
 
@@ -177,9 +266,10 @@ impl Log {
         })
     }
 
-    /// Waits until every record is durable, erases them all, and starts again at the beginning.
+    /// Waits until every record is durable, discards them all, and starts again at the beginning.
     ///
-    /// The file keeps its size. After a power cut in between, it is whole or begins with zeros.
+    /// The file keeps its size. A framed log rewrites only its header, and after a power cut in
+    /// between it is whole or empty. Any other is erased, and is then whole or begins with zeros.
     pub fn rewind(&mut self) -> Result<(), Error> {
         self.guarded(|log| {
             // A sync that a later one has overtaken must not be taken for one of the next round.
@@ -187,20 +277,45 @@ impl Log {
                 log.advance(true)?;
             }
             let used = 0..log.acknowledged();
-            log.file.erase(&mut log.stream, used)?;
-            // The syncs of the erasing vouch for no record.
+            let first = match &mut log.framing {
+                Some(framing) => {
+                    *framing = Framing::after(framing.pass.next(), SECTOR_BYTES as u64);
+                    log.file.write_header(&mut log.stream, framing.pass)?;
+                    1
+                }
+                None => log.file.erase(&mut log.stream, used).map(|()| 0)?,
+            };
+            // The syncs of that vouch for no record.
             log.stream.synced = Some(Vec::new());
-            (log.next, log.syncing, log.durable) = (0, 0, 0);
+            (log.next, log.syncing, log.durable) = (first, first, first);
             Ok(())
         })
     }
 
     fn guarded<T>(&mut self, act: impl FnOnce(&mut Self) -> Result<T, Error>) -> Result<T, Error> {
-        if let Some(why) = &self.failed {
-            let error = io::Error::other(format!("the log has failed before: {why}"));
-            return Err(self.file.0.cannot_write(self.durable, error));
+        if let Some(failure) = &self.failed {
+            return Err(self.repeat(failure));
         }
-        act(self).inspect_err(|error| self.failed = Some(error.to_string()))
+        act(self).inspect_err(|error| self.failed = Some(self.repeat(error)))
+    }
+
+    /// The same failure for another caller, with the kernel's answer if there was one.
+    fn repeat(&self, failure: &Error) -> Error {
+        let copy = |error: &io::Error| match error.raw_os_error() {
+            Some(code) => io::Error::from_raw_os_error(code),
+            None => io::Error::new(error.kind(), error.to_string()),
+        };
+        match failure {
+            Error::Sync { path, error } => Error::Sync {
+                path: path.clone(),
+                error: copy(error),
+            },
+            Error::Write { block, error, .. } => self.file.0.cannot_write(*block, copy(error)),
+            other => {
+                let error = io::Error::other(format!("the log has failed: {other}"));
+                self.file.0.cannot_write(self.durable, error)
+            }
+        }
     }
 
     /// Queues the group's writes if `depth` allows. Returns whether the group is empty now.
@@ -210,6 +325,7 @@ impl Log {
             return Ok(self.group.is_empty());
         }
         let bytes = self.group.len() as u64;
+        let records_end = self.next * self.stream.block_size as u64 + bytes;
         for part in self.group.chunks(self.stream.block_size) {
             self.stream.buffer(&self.file.0, self.next)?[..part.len()].copy_from_slice(part);
             self.next += 1;
@@ -218,6 +334,7 @@ impl Log {
         self.flushes.push_back(Flush {
             end: self.next,
             bytes,
+            records_end,
         });
         Ok(true)
     }
@@ -238,6 +355,9 @@ impl Log {
         }
         while let Some(flush) = self.flushes.pop_front_if(|flush| flush.end <= self.durable) {
             self.stream.queue.meter.bytes.add(flush.bytes);
+            if let Some(framing) = &mut self.framing {
+                framing.durable_end = flush.records_end;
+            }
         }
         if self.flushes.is_empty() && self.group.is_empty() {
             self.stream.rest();
