@@ -67,6 +67,17 @@ fn block_lists() {
 }
 
 #[test]
+fn range_lists() {
+    let parse = |path: &Path| {
+        taken(read::order::list::read_ranges(path, 2000))
+            .inspect(|list| assert!((0..list.count()).all(|step| list.at(step).end <= 2000)))
+            .is_some()
+    };
+    let seeds = [&b"0 1\n17 0\n1000 1000\n"[..], b"# hot\r\n\"5\",6;\r\n"];
+    target!("range_lists", 1000, seeds, as_file(parse));
+}
+
+#[test]
 fn phases() {
     let parse = |text: &str| taken(read::load::Load::default().changed_by(text)).is_some();
     let seeds = [

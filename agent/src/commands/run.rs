@@ -30,6 +30,9 @@ pub struct Args {
     /// Read these block numbers, one a line, in this order
     #[arg(long, value_name = "FILE", conflicts_with = "phase")]
     blocks: Option<PathBuf>,
+    /// Read these byte ranges, one "OFFSET LENGTH" a line, in this order
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["phase", "blocks"])]
+    ranges: Option<PathBuf>,
     /// Add a phase that changes the options above, such as path=FILE,workload=random,direct,duration=2s
     #[arg(long, value_name = "KEY=VALUE,...")]
     phase: Vec<String>,
@@ -72,7 +75,7 @@ impl Args {
             repeat_for: None,
         };
         os::saving::spare(plan.phases.iter().flat_map(|phase| &phase.input.paths))?;
-        os::saving::spare(&self.blocks)?;
+        os::saving::spare(self.blocks.iter().chain(&self.ranges))?;
         read::show(
             self.output.open()?,
             title(&plan),
@@ -101,6 +104,18 @@ impl Args {
                 "--verify postgres checks 8KiB pages; leave out --block-size",
             ));
         }
+        let clash = match self.verify {
+            _ if self.ranges.is_none() && !self.load.unordered => "",
+            Some(Verify::Postgres) => "--verify postgres",
+            _ if self.stripe.is_some() => "--stripe",
+            _ => "",
+        };
+        ensure!(
+            clash.is_empty(),
+            usage::error(format!(
+                "{clash} reads whole blocks in order; leave out --ranges and --unordered"
+            ))
+        );
         let system = rustix::system::sysinfo();
         let memory = system.totalram * u64::from(system.mem_unit);
         if self.pool * self.jobs > memory {
@@ -149,6 +164,8 @@ impl Args {
         } else if self.blocks.is_some() && ![Workload::Seq, Workload::Recovery].contains(&workload)
         {
             "--blocks and --workload both choose the blocks; give only one"
+        } else if self.ranges.is_some() && workload != Workload::Seq {
+            "--ranges and --workload both choose what to read; give only one"
         } else {
             ""
         };
@@ -158,6 +175,10 @@ impl Args {
         if let Some(path) = &self.blocks {
             phase.order = Order::Listed(list::read(path, phase.input.blocks())?.into());
             phase.name = phase.name.replacen(&workload.name(), "listed blocks", 1);
+        }
+        if let Some(path) = &self.ranges {
+            phase.order = Order::Ranges(list::read_ranges(path, phase.input.bytes())?.into());
+            phase.name = phase.name.replacen(&workload.name(), "listed ranges", 1);
         }
         Ok(phase)
     }

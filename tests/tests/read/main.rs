@@ -8,6 +8,7 @@ mod demo;
 mod footprint;
 mod kernel;
 mod postgres;
+mod ranges;
 mod refusals;
 mod sweep;
 mod workloads;

@@ -51,7 +51,7 @@ pub struct Consumer<'a> {
     pub tally: Tally,
     halt: &'a Stop,
     work: u64,
-    wants_crc: bool,
+    pub wants_crc: bool,
     started: Instant,
     bytes_per_second: f64,
     /// The count of bytes at which to look at the clock again.

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::input::Input;
+use super::order::Order;
 use super::plan::{Phase, Plan};
 use super::verify::Verify;
 
@@ -64,10 +65,22 @@ fn distinct_blocks(phases: &[(&Phase, &Reach)]) -> u64 {
     }
     let mut seen = HashMap::<u64, u64>::new();
     let mut see = |block: u64| *seen.entry(block / 64).or_default() |= 1 << (block % 64);
-    for (Phase { order, load, .. }, Reach { taken, .. }) in phases {
+    for (
+        Phase {
+            order, load, input, ..
+        },
+        Reach { taken, .. },
+    ) in phases
+    {
         for (job, &count) in (0..).zip(taken) {
             let scans = order.scans(order.share(job, taken.len() as u64), load.scan_blocks);
-            if load.workload.is_index() {
+            if let Order::Ranges(list) = order {
+                let ranges = scans
+                    .flatten()
+                    .take(count as usize)
+                    .map(|step| list.at(step));
+                (ranges.flat_map(|range| input.blocks_of(range))).for_each(&mut see);
+            } else if load.workload.is_index() {
                 let rows = scans.flat_map(|scan| order.batches(scan).flatten());
                 rows.take(count as usize).flatten().for_each(&mut see);
             } else {

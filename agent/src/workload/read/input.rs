@@ -18,6 +18,9 @@ pub struct Input {
     pub paths: Vec<PathBuf>,
     /// The number of each file's first block, and then the count of all blocks.
     edges: Vec<u64>,
+    /// The same in bytes, with no gap after a short block.
+    byte_edges: Vec<u64>,
+    pub block_bytes: u64,
 }
 
 impl Input {
@@ -27,21 +30,63 @@ impl Input {
             paths.len() <= MAX_FILES,
             "more than {MAX_FILES} paths; read them in several runs"
         );
-        let mut edges = vec![0];
-        let mut blocks = 0;
+        let (mut edges, mut byte_edges) = (vec![0], vec![0]);
+        let (mut blocks, mut total) = (0, 0u64);
         for path in paths {
             let bytes = size(path).with_context(|| format!("cannot read {}", text::path(path)))?;
             blocks += bytes.div_ceil(block_bytes);
             edges.push(blocks);
+            total = total.saturating_add(bytes);
+            byte_edges.push(total);
         }
         Ok(Self {
             paths: paths.to_vec(),
             edges,
+            byte_edges,
+            block_bytes,
         })
     }
 
     pub fn blocks(&self) -> u64 {
         self.edges[self.paths.len()]
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.byte_edges[self.paths.len()]
+    }
+
+    /// Where `block` lies among the input's bytes.
+    pub fn bytes_of(&self, block: u64) -> Range<u64> {
+        let (file, numbers) = self.locate(block);
+        let start = self.byte_edges[file] + numbers.start * self.block_bytes;
+        start..self.byte_edges[file + 1].min(start + self.block_bytes)
+    }
+
+    /// Cuts some of the input's bytes into parts of at most `most`, each within one file: its index,
+    /// and its own offsets. An empty range is one part.
+    pub fn parts(&self, bytes: Range<u64>, most: u64) -> impl Iterator<Item = (usize, Range<u64>)> {
+        let mut next = Some(bytes.start);
+        std::iter::from_fn(move || {
+            let start = next?;
+            let file = self.byte_edges[1..self.paths.len()].partition_point(|&edge| edge <= start);
+            let end = (bytes.end.min(self.byte_edges[file + 1])).min(start.saturating_add(most));
+            next = (end < bytes.end).then_some(end);
+            Some((
+                file,
+                start - self.byte_edges[file]..end - self.byte_edges[file],
+            ))
+        })
+    }
+
+    /// The blocks that hold any of these bytes.
+    pub fn blocks_of(&self, bytes: Range<u64>) -> impl Iterator<Item = u64> {
+        let parts = self
+            .parts(bytes, u64::MAX)
+            .filter(|part| !part.1.is_empty());
+        parts.flat_map(|(file, part)| {
+            let first = self.edges[file];
+            first + part.start / self.block_bytes..first + part.end.div_ceil(self.block_bytes)
+        })
     }
 
     /// How many blocks the files have gained since they were inspected.

@@ -1,15 +1,16 @@
-//! One thread with one engine, reading its share of each pass.
+//! One thread with one engine or reader, reading its share of each pass.
 
 use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::Result;
-use uring_engine::{Control, Engine, Error, StreamOptions, Yielding};
+use uring_engine::{Control, Engine, Error, MethodKind, Reader, StreamOptions, Yielding};
 
 use super::consumer::{Consumer, Tally};
 use super::files::Files;
 use super::order::{Order, Workload};
 use super::plan::{Phase, Plan};
+use super::ranges::Batches;
 use super::verify::BadPage;
 use crate::os::usage;
 use crate::workload::Stop;
@@ -37,44 +38,89 @@ pub struct Job<'a> {
     number: u64,
     halt: &'a Stop,
     /// The latest phase, and its files.
-    open: Option<(usize, Files<'a>)>,
-    engine: Engine,
+    open: Option<(usize, Open<'a>)>,
+    source: Source,
+}
+
+enum Source {
+    Blocks(Engine),
+    Ranges(Reader),
+}
+
+enum Open<'a> {
+    Blocks(Engine, Files<'a>),
+    Ranges(Batches<'a>),
+}
+
+impl Source {
+    fn new(plan: &Plan, control: &Control) -> Result<Self, Error> {
+        macro_rules! build {
+            ($builder:expr) => {
+                ($builder.control(control).method(plan.setup.method))
+                    .block_size(plan.setup.block_bytes as _)
+                    .pool_bytes(plan.setup.pool_bytes as _)
+                    .build()
+            };
+        }
+        match plan.phases[0].is_batched() {
+            true => build!(Reader::builder()).map(Self::Ranges),
+            false => build!(Engine::builder()).map(Self::Blocks),
+        }
+    }
+
+    fn open<'a>(&self, plan: &'a Plan, phase: usize) -> Result<(usize, Open<'a>)> {
+        let (setup, wanted) = (&plan.setup, &plan.phases[phase]);
+        let open = match self {
+            Self::Blocks(engine) => {
+                Open::Blocks(engine.clone(), Files::open(engine, setup, wanted)?)
+            }
+            Self::Ranges(reader) => Open::Ranges(Batches::new(reader, wanted, setup.pool_bytes)),
+        };
+        Ok((phase, open))
+    }
 }
 
 impl<'a> Job<'a> {
     pub fn new(plan: &'a Plan, number: u64, control: &Control, halt: &'a Stop) -> Result<Self> {
-        let engine = Engine::builder()
-            .control(control)
-            .method(plan.setup.method)
-            .block_size(plan.setup.block_bytes as _)
-            .pool_bytes(plan.setup.pool_bytes as _)
-            .build()
-            .map_err(|error| match error {
-                Error::Invalid(_) => usage::error(error),
-                _ => error.into(),
-            })?;
-        // Opening for direct I/O locks the pool in memory, which must not use up a short duration.
-        let open = (0, Files::open(&engine, &plan.setup, &plan.phases[0])?);
+        let source = Source::new(plan, control).map_err(|error| match error {
+            Error::Invalid(_) => usage::error(error),
+            _ => error.into(),
+        })?;
         Ok(Self {
             plan,
             number,
             halt,
-            open: Some(open),
-            engine,
+            // Opening for direct I/O locks the pool in memory, which must not use up a short duration.
+            open: Some(source.open(plan, 0)?),
+            source,
         })
     }
 
-    pub fn engine(&self) -> &Engine {
-        &self.engine
+    pub fn method(&self) -> MethodKind {
+        match &self.source {
+            Source::Blocks(engine) => engine.method(),
+            Source::Ranges(reader) => reader.method(),
+        }
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        match &self.source {
+            Source::Blocks(engine) => engine.notes(),
+            Source::Ranges(reader) => reader.notes(),
+        }
+    }
+
+    pub fn lacked_workers(&self) -> bool {
+        matches!(&self.source, Source::Blocks(engine) if engine.lacked_workers())
     }
 
     pub fn perform(&mut self, task: Task) -> Result<Done> {
         let (setup, phase) = (&self.plan.setup, &self.plan.phases[task.phase]);
-        let files = match self.open.take().filter(|open| open.0 == task.phase) {
-            Some((_, files)) => files,
-            None => Files::open(&self.engine, setup, phase)?,
+        let (_, mut open) = match self.open.take().filter(|open| open.0 == task.phase) {
+            Some(open) => open,
+            None => self.source.open(self.plan, task.phase)?,
         };
-        if phase.load.evict {
+        if let (Open::Blocks(_, files), true) = (&open, phase.load.evict) {
             files.invalidate();
         }
 
@@ -84,23 +130,20 @@ impl<'a> Job<'a> {
             .limit
             .map_or(u64::MAX, |all| (all + self.number) / setup.jobs);
         let started = Instant::now();
-        let consumer = Consumer::new(setup, &phase.load, self.halt);
-        let mut reader = Reader {
-            engine: &self.engine,
+        let mut pass = Pass {
             phase,
-            files: &files,
-            consumer,
+            consumer: Consumer::new(setup, &phase.load, self.halt),
             wanted: 0,
         };
         let (mut passes, mut taken) = (0, 0);
         while passes < task.passes {
-            let finished = reader.pass(steps.clone(), limit)?;
-            taken = taken.max(limit - reader.wanted);
+            let finished = pass.make(&mut open, steps.clone(), limit)?;
+            taken = taken.max(limit - pass.wanted);
             if !finished {
                 break;
             }
             // If a pass gives nothing, so would all the others.
-            let Tally { blocks, rows, .. } = reader.consumer.tally;
+            let Tally { blocks, rows, .. } = pass.consumer.tally;
             passes = if blocks + rows == 0 {
                 task.passes
             } else {
@@ -111,25 +154,23 @@ impl<'a> Job<'a> {
             streaming: started..Instant::now(),
             passes,
             taken: vec![taken],
-            tally: reader.consumer.tally,
+            tally: pass.consumer.tally,
         };
-        self.open = Some((task.phase, files));
+        self.open = Some((task.phase, open));
         Ok(done)
     }
 }
 
-struct Reader<'a> {
-    engine: &'a Engine,
+struct Pass<'a> {
     phase: &'a Phase,
-    files: &'a Files<'a>,
     consumer: Consumer<'a>,
     /// What is left of this pass's limit. The stream is not told, just as under LIMIT.
     wanted: u64,
 }
 
-impl Reader<'_> {
+impl Pass<'_> {
     /// Returns whether the pass came to its end.
-    fn pass(&mut self, steps: Range<u64>, limit: u64) -> Result<bool> {
+    fn make(&mut self, open: &mut Open, steps: Range<u64>, limit: u64) -> Result<bool> {
         let Phase { order, load, .. } = self.phase;
         self.wanted = limit;
         for scan in order.scans(steps, load.scan_blocks) {
@@ -137,10 +178,14 @@ impl Reader<'_> {
                 break;
             }
             self.consumer.tally.scans += 1;
-            if load.workload.is_index() {
-                self.index_scan(scan)?
-            } else {
-                self.plain_scan(scan)?
+            match open {
+                Open::Ranges(batches) => {
+                    self.wanted -= batches.scan(scan, self.wanted, &mut self.consumer)?;
+                }
+                Open::Blocks(engine, files) if load.workload.is_index() => {
+                    self.index_scan(engine, files, scan)?;
+                }
+                Open::Blocks(engine, files) => self.plain_scan(engine, files, scan)?,
             }
         }
         Ok(!self.consumer.halted())
@@ -151,9 +196,9 @@ impl Reader<'_> {
         self.wanted > 0 && !self.consumer.halted()
     }
 
-    fn plain_scan(&mut self, steps: Range<u64>) -> Result<()> {
-        let blocks = self.files.blocks(self.phase.order.runs(steps));
-        let mut stream = self.engine.stream(blocks, self.options());
+    fn plain_scan(&mut self, engine: &Engine, files: &Files, steps: Range<u64>) -> Result<()> {
+        let blocks = files.blocks(self.phase.order.runs(steps));
+        let mut stream = engine.stream(blocks, self.options(files));
         while self.wants_more() {
             match stream.next() {
                 Some(Ok(block)) => self.consumer.consume(&block),
@@ -165,13 +210,12 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn index_scan(&mut self, steps: Range<u64>) -> Result<()> {
-        let files = self.files;
+    fn index_scan(&mut self, engine: &Engine, files: &Files, steps: Range<u64>) -> Result<()> {
         let locate = move |block| files.locate(block).0;
         let batches = self.phase.order.batches(steps);
         let batches = batches.map(|batch| batch.map(move |block| (block.map(locate), ())));
         let yielding = self.phase.load.yielding.unwrap_or(Yielding::Adaptive);
-        let mut scan = self.engine.index_scan(batches, yielding, self.options());
+        let mut scan = engine.index_scan(batches, yielding, self.options(files));
         let mut current = None;
         while self.wants_more() {
             match scan.next_row() {
@@ -190,13 +234,13 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn options(&self) -> StreamOptions {
+    fn options(&self, files: &Files) -> StreamOptions {
         let workload = self.phase.load.workload;
         let bulk = workload.is_bulk() && !matches!(self.phase.order, Order::Listed(_));
         let options = StreamOptions::new()
             .bulk(bulk)
             .full(workload == Workload::Prewarm);
-        match &self.files.stripe {
+        match &files.stripe {
             Some(stripe) => options.stripe(stripe),
             None => options,
         }

@@ -63,6 +63,9 @@ pub struct Load {
     /// Stop after this long, such as 500ms, 5s or 2m
     #[arg(long, value_name = "T", value_parser = parse_duration)]
     pub duration: Option<Duration>,
+    /// Deliver blocks or ranges as they are completed
+    #[arg(long)]
+    pub unordered: bool,
     /// Read with O_DIRECT, past the page cache
     #[arg(long)]
     pub direct: bool,

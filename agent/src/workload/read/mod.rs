@@ -11,6 +11,7 @@ mod job;
 pub mod load;
 pub mod order;
 pub mod plan;
+mod ranges;
 mod report;
 pub mod schedule;
 mod showing;

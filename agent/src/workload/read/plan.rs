@@ -68,6 +68,10 @@ pub struct Phase {
 
 impl Phase {
     pub fn new(setup: &Setup, paths: &[PathBuf], load: Load) -> Result<Self> {
+        if load.unordered && load.workload.is_index() {
+            let why = "an index scan takes its rows in order; leave out --unordered";
+            return Err(usage::error(why));
+        }
         let input = Input::inspect(paths, setup.block_bytes)?;
         let run_blocks = match load.read_size {
             Some(bytes) => setup.whole_blocks("--read-size", bytes)?.into(),
@@ -80,6 +84,7 @@ impl Phase {
         if let (Workload::Random, Some(bytes)) = (load.workload, load.read_size) {
             name += &format!(" {}", units::size(bytes as f64));
         }
+        name += if load.unordered { ", unordered" } else { "" };
         name += if load.direct { ", direct" } else { "" };
         name += if load.evict { ", evicted" } else { "" };
         Ok(Self {
@@ -88,6 +93,11 @@ impl Phase {
             order,
             load,
         })
+    }
+
+    /// Whether it reads byte ranges through a reader, and not blocks through a stream.
+    pub fn is_batched(&self) -> bool {
+        self.load.unordered || matches!(self.order, Order::Ranges(_))
     }
 
     /// Whether a pass delivers each block of the input.
@@ -101,6 +111,7 @@ impl Phase {
         let blocks = match &self.order {
             _ if self.load.limit.is_some() => return None,
             Order::Listed(blocks) => blocks.count(),
+            Order::Ranges(ranges) => ranges.bytes.div_ceil(self.input.block_bytes),
             _ if self.load.workload.reads_everything() => self.input.blocks(),
             _ => return None,
         };

@@ -113,15 +113,14 @@ impl<'a> Schedule<'a> {
         let (setup, method) = (&self.plan.setup, OnceLock::new());
         let prepare = |number| {
             let job = Job::new(self.plan, number, &self.control, &self.supervisor.halt)?;
-            self.note(job.engine().notes());
-            method.get_or_init(|| job.engine().method());
+            self.note(job.notes());
+            method.get_or_init(|| job.method());
             Ok(job)
         };
         let perform = |job: &mut Job, task| {
             let done = job.perform(task);
-            self.note(job.engine().notes());
-            self.lacked_workers
-                .fetch_or(job.engine().lacked_workers(), SeqCst);
+            self.note(job.notes());
+            self.lacked_workers.fetch_or(job.lacked_workers(), SeqCst);
             done
         };
         self.supervisor.run(setup.jobs, prepare, perform, |jobs| {

@@ -15,7 +15,7 @@ const MAX_LISTED: usize = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Verify {
-    /// Report the CRC-32 of all bytes, in the order of delivery
+    /// Report the CRC-32 of all bytes, in the order in which they were asked for
     Crc32,
     /// Check PostgreSQL's page checksums, and name the bad pages
     Postgres,

@@ -1,7 +1,8 @@
-//! The file of `--blocks`: block numbers, one a line.
+//! The files of `--blocks` and `--ranges`: a block number, or an offset and a length, on each line.
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,7 +14,7 @@ use super::lines;
 const MAX_BYTES: u64 = 256 << 20;
 const GROUP_BLOCKS: usize = 1024;
 
-/// Block numbers in groups, each number in as few bytes as the largest of its group needs.
+/// Numbers in groups, each number in as few bytes as the largest of its group needs.
 #[derive(Debug, Default)]
 pub struct List {
     groups: Vec<Box<[u8]>>,
@@ -49,6 +50,31 @@ impl List {
             self.groups.push(group.into());
         }
     }
+}
+
+#[derive(Debug, Default)]
+pub struct Ranges {
+    offsets: List,
+    lengths: List,
+    /// The sum of the lengths.
+    pub bytes: u64,
+}
+
+impl Ranges {
+    pub fn count(&self) -> u64 {
+        self.offsets.count()
+    }
+
+    pub fn at(&self, step: u64) -> Range<u64> {
+        let offset = self.offsets.at(step);
+        offset..offset + self.lengths.at(step)
+    }
+}
+
+/// Reads a list of ranges out of an input that has this many `bytes`.
+pub fn read_ranges(path: &Path, bytes: u64) -> Result<Ranges> {
+    let list = open(path).and_then(|file| parse_ranges(file, bytes));
+    list.with_context(|| format!("cannot use the range list {}", text::path(path)))
 }
 
 /// Reads a list of blocks out of an input that has `blocks` of them.
@@ -99,6 +125,39 @@ fn parse(file: impl Read, blocks: u64) -> Result<List> {
         "it holds no block numbers; write one a line"
     );
     Ok(list)
+}
+
+fn parse_ranges(file: impl Read, bytes: u64) -> Result<Ranges> {
+    let mut ranges = Ranges::default();
+    lines::each(file, |number, line| {
+        let words = line.split(|c: char| c.is_whitespace() || [',', ';', '"'].contains(&c));
+        let mut words = words
+            .filter(|word| !word.is_empty())
+            .map(str::parse::<u128>);
+        let (offset, length) = match [(); 3].map(|()| words.next()) {
+            [None, ..] => return Ok(()),
+            [Some(Ok(offset)), Some(Ok(length)), None] => (offset, length),
+            _ => bail!(
+                "line {number}: `{}` is not a range; write its offset and length as two whole \
+                 numbers of bytes, and start a comment with #",
+                text::excerpt(line.trim())
+            ),
+        };
+        ensure!(
+            offset.saturating_add(length) <= bytes.into(),
+            "line {number}: the range {offset} {length} reaches past the end; the input has \
+             {bytes} bytes"
+        );
+        ranges.offsets.push(offset as u64);
+        ranges.lengths.push(length as u64);
+        ranges.bytes = ranges.bytes.saturating_add(length as u64);
+        Ok(())
+    })?;
+    ensure!(
+        ranges.count() > 0,
+        "it holds no ranges; write an offset and a length on each line"
+    );
+    Ok(ranges)
 }
 
 #[cfg(test)]

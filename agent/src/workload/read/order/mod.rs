@@ -88,6 +88,8 @@ impl Workload {
 #[derive(Clone, Debug)]
 pub enum Order {
     Listed(Arc<list::List>),
+    /// Steps are byte ranges, and so name no block.
+    Ranges(Arc<list::Ranges>),
     Generated(Generator),
 }
 
@@ -116,6 +118,7 @@ impl Order {
     pub fn step_count(&self) -> u64 {
         match self {
             Self::Listed(blocks) => blocks.count(),
+            Self::Ranges(ranges) => ranges.count(),
             Self::Generated(Generator {
                 workload,
                 blocks,
@@ -168,7 +171,7 @@ impl Order {
         let runs = std::iter::from_fn(move || {
             let step = steps.next()?;
             Some(match self {
-                Self::Listed(_) => only(self.block(step)),
+                Self::Listed(_) | Self::Ranges(_) => only(self.block(step)),
                 Self::Generated(generator) => generator.run(step, &mut steps),
             })
         });
@@ -179,6 +182,7 @@ impl Order {
     fn block(&self, step: u64) -> Option<u64> {
         match self {
             Self::Listed(blocks) => Some(blocks.at(step)),
+            Self::Ranges(_) => None,
             Self::Generated(generator) => generator.block(step),
         }
     }
