@@ -11,7 +11,7 @@ use anyhow::Result;
 use ringtune_tests::pairs;
 use rustix::fs::{Advice, fadvise};
 use rustix::time::{ClockId, clock_gettime};
-use uring_engine::{Control, Reader};
+use uring_engine::{Control, FileOptions, Reader};
 
 use crate::{evict, offsets, print_rows, seconds};
 
@@ -26,21 +26,28 @@ fn open(path: &Path, advice: Advice) -> File {
 
 /// One range at a time, each rival into a buffer that it uses again.
 pub fn large(disks: &[(&str, &Path)]) -> Result<()> {
-    const RIVALS: [&str; 3] = ["reader", "`pread`", "`pread`, `FADV_RANDOM`"];
+    const RIVALS: [&str; 4] = [
+        "reader",
+        "`pread`",
+        "`pread`, `FADV_RANDOM`",
+        "reader, `FADV_RANDOM`",
+    ];
     println!("\n| Disk, range | Rival | ms per range | The reader's lead |\n|---|---|---|---|");
     let mut random = fastrand::Rng::with_seed(0);
     for (disk, path) in disks {
         for mebibytes in [1, 2, 4, 8] {
-            let file = Reader::new()?.open(path)?;
             let plain = [Advice::Normal, Advice::Random].map(|advice| open(path, advice));
+            let adopt = |advice| Reader::new()?.adopt(open(path, advice), FileOptions::new());
+            let files = [adopt(Advice::Normal)?, adopt(Advice::Random)?];
             let mut buffer = vec![1; mebibytes << 20];
             let rounds = pairs::interleave(RIVALS.len(), |rival| {
                 let starts = offsets(&mut random, 16 << 20, 32 / mebibytes.max(2));
                 evict(path);
                 let time = seconds(|| {
                     for start in starts.iter().map(|start| start + 100) {
-                        if rival == 0 {
-                            let reading = file.read_into(start, std::mem::take(&mut buffer));
+                        if rival % 3 == 0 {
+                            let reading =
+                                files[rival / 3].read_into(start, std::mem::take(&mut buffer));
                             buffer = reading.wait().expect("a read");
                         } else {
                             (plain[rival - 1].read_exact_at(&mut buffer, start)).expect("a read");
@@ -136,7 +143,7 @@ pub fn short_lived(path: &Path, profile: &Path) -> Result<()> {
             false => Control::tuned()?,
         };
         let reader = Reader::builder().control(&control).build()?;
-        let file = reader.open_with(path, uring_engine::FileOptions::new().direct(true))?;
+        let file = reader.open_with(path, FileOptions::new().direct(true))?;
         let ranges = starts.iter().cycle().map(|&start| start..start + 4096);
         let reads = file.read_ranges(ranges).into_iter();
         let reads = reads.map(|(_, bytes)| bytes.expect("a read"));

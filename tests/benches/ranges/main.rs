@@ -17,6 +17,7 @@ use rustix::fs::{Advice, fadvise};
 const FILE_BYTES: u64 = 512 << 20;
 
 fn main() -> Result<()> {
+    keep_freed_memory();
     let folder = product::scratch();
     let disk = SlowDisk::builder().filesystem(Filesystem::Ext4).start()?;
     let [fast, slow] = [folder.path(), disk.dir()].map(|folder| folder.join("noise"));
@@ -42,6 +43,16 @@ fn main() -> Result<()> {
         columns::run(disk.dir())?;
     }
     Ok(())
+}
+
+/// Otherwise a rival that allocates in another thread would pay for fresh pages at every read.
+#[expect(unsafe_code, reason = "calls mallopt")]
+fn keep_freed_memory() {
+    // SAFETY: it only sets the allocator's thresholds, before any other thread starts.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 30);
+    }
 }
 
 /// Drops one file from the page cache.
