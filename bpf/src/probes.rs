@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use aya::maps::MapError;
-use ringtune_model::kernel::{Outlier, Snapshot, Sum, Totals};
+use ringtune_model::kernel::{Device, Outlier, Snapshot, Sum, Totals};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::hooks::{Attached, descriptors, recursion_misses};
@@ -132,6 +132,11 @@ impl Probes {
     /// `totals().reads.submitted`, at a fraction of the cost.
     pub fn reads_submitted(&self) -> u64 {
         lock(&self.rings).reads_submitted(self.rings_used())
+    }
+
+    /// The block devices' figures so far, at a fraction of a snapshot's cost.
+    pub fn devices(&self) -> Result<Vec<Device>, Error> {
+        tables::devices(&self.devices).map_err(unreadable)
     }
 
     /// Everything so far. It also recycles the records of processes that have exited, so a program

@@ -5,8 +5,10 @@ use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::curve::Curve;
 use crate::finding::Finding;
 use crate::kernel::Snapshot;
+use crate::scan::Scans;
 use crate::stream::Stats;
 use crate::{Change, Direction, Key, Policy, TunerStatus};
 
@@ -38,6 +40,12 @@ pub struct Frame {
     pub findings: Vec<Finding>,
     /// Lines for the user, each given in one frame only.
     pub notices: Vec<String>,
+    /// What the PostgreSQL extension has reported lately. These counts are totals.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub scans: Vec<Scans>,
+    /// What is known of the devices that have been busy lately.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub curves: Vec<Curve>,
 }
 
 impl Frame {

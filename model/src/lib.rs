@@ -2,6 +2,7 @@
 //!
 //! Nothing here touches io_uring or BPF.
 
+pub mod curve;
 pub mod finding;
 pub mod frame;
 mod histogram;
@@ -11,6 +12,7 @@ mod policy;
 pub mod profile;
 mod ratio;
 mod regime;
+pub mod scan;
 pub mod stream;
 pub mod text;
 mod tuner;

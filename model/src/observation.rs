@@ -59,4 +59,6 @@ pub struct Probed {
     pub device_ns: Option<f64>,
     /// The kernel workers that are alive.
     pub workers: Option<u32>,
+    /// The most I/Os in flight that the device's knee leaves to each stream, beside its other users.
+    pub most_depth: Option<u32>,
 }

@@ -41,9 +41,9 @@ impl Dashboard {
         let browsing = self.view == View::Processes;
         match input {
             Input::Char('?' | 'h') => self.overlay = Overlay::Help,
-            Input::Char(digit @ '1'..='8') => self.show(digit as usize - '1' as usize),
-            Input::Tab => self.show(self.view as usize + 1),
-            Input::BackTab => self.show(self.view as usize + View::ALL.len() - 1),
+            Input::Char(digit @ '1'..='9') => self.show(digit as usize - '1' as usize),
+            Input::Tab => self.turn(1),
+            Input::BackTab => self.turn(self.views().len() - 1),
             Input::Up | Input::Char('k') => self.move_cursor(-1),
             Input::Down | Input::Char('j') => self.move_cursor(1),
             Input::PageUp => self.move_cursor(-PAGE_ROWS),
@@ -66,8 +66,12 @@ impl Dashboard {
         }
     }
 
+    fn turn(&mut self, tabs: usize) {
+        self.show((self.view as usize + tabs) % self.views().len());
+    }
+
     fn show(&mut self, view: usize) {
-        self.view = View::ALL[view % View::ALL.len()];
+        self.view = View::ALL[view];
         (self.cursor, self.browser.opened) = (0, false);
     }
 

@@ -22,11 +22,18 @@ use crate::control::socket::{NO_THREAD, ONLY_ROOT, answer};
 use crate::control::status::{Host, Role, Status};
 use crate::os::thread::lock;
 use crate::os::{limits, process};
+use crate::steer::postgres::Devices;
 use crate::steer::{self, PolicyFile, Terms, preload};
-use crate::tuning::{Mode, Program, Store, Tuners};
+use crate::tuning::{Knees, Mode, Program, Store, Tuners};
 
 /// The parts that can fail while the rest goes on.
-pub const PARTS: [&str; 4] = ["configuration", "recording", "state", "steering"];
+pub const PARTS: [&str; 5] = [
+    "configuration",
+    "postgres",
+    "recording",
+    "state",
+    "steering",
+];
 /// The pause after each request of another user, which bounds the work that they can cause.
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -34,6 +41,8 @@ pub struct Agent {
     pub core: Core,
     store: Arc<Store>,
     embedders: Arc<Mutex<Embedders>>,
+    pub devices: Arc<Mutex<Devices>>,
+    pub knees: Arc<Knees>,
     pub host: Mutex<Host>,
     pub tally: Mutex<Tally>,
     /// The setting of that name.
@@ -58,8 +67,13 @@ impl Agent {
             file,
             terms(settings, &store),
         )?;
+        let knees = Arc::new(Knees::new(&core.collector, Vec::new()));
         let agent = Self {
             embedders: core.tuners.add("embedders", Embedders::new())?,
+            devices: core
+                .tuners
+                .add("devices", Devices::new(Arc::clone(&knees)))?,
+            knees,
             core,
             store,
             host: Mutex::default(),
@@ -78,6 +92,14 @@ impl Agent {
             library.and_then(|()| process::can_inspect_others()),
         );
         Ok(agent)
+    }
+
+    /// Keeps how the link to the PostgreSQL extension fares.
+    pub fn check_postgres(&self) {
+        let trouble = lock(&self.devices)
+            .trouble()
+            .map(|why| anyhow!("PostgreSQL's scans are not tuned: {why}"));
+        self.report("postgres", trouble.map_or(Ok(()), Err));
     }
 
     /// Gives steered processes new tuners, under changed settings.

@@ -59,6 +59,8 @@ pub fn run(sources: Sources, settings: Settings) -> Result<()> {
     socket::serve(listener, move |channel, peer, has_thread| {
         agent.converse(channel, peer, has_thread)
     })?;
+    lock(&daemon.agent.devices).open(&daemon.settings.socket);
+    daemon.agent.check_postgres();
     // Finding the end of a long recording takes a while, and `off` must not wait for it.
     daemon.open_recording();
     let (socket, mode) = (
@@ -127,6 +129,8 @@ impl Daemon {
                 }
             }
         }
+        // First, since the extension would take `off` for an order to stop its hints.
+        lock(&self.agent.devices).close();
         self.agent.core.tuners.stop();
         self.agent.save();
         self.agent
@@ -136,6 +140,7 @@ impl Daemon {
 
     /// Takes a frame to the recording, the metrics and the log.
     fn frame(&mut self) {
+        self.agent.check_postgres();
         let frame = self.view.frame(&self.agent.core);
         if let Some(recorder) = &mut self.recorder
             && let Some(news) = recorder.record(&frame)

@@ -1,9 +1,10 @@
 //! Tunes unmodified liburing programs: a preloaded library rewrites their flags, as a policy file
-//! in shared memory tells it to.
+//! in shared memory tells it to. [`postgres`] reaches the PostgreSQL extension instead.
 
 mod lookup;
 mod meter;
 mod policy_file;
+pub mod postgres;
 pub mod preload;
 mod process;
 mod processes;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ringtune_model::frame::Subject;
-use ringtune_model::{Direction, Key, Observation, Policy};
+use ringtune_model::{Direction, Key, Observation, Policy, TunerStatus};
 use uring_engine::tune::Tuner;
 
 use super::Mode;
@@ -26,27 +26,68 @@ pub trait Tunable {
     }
 }
 
+/// What chooses a thing's policies: a [`Tuner`], unless its device's knee decides all that it has.
+pub trait Decider {
+    fn policy(&self) -> Policy;
+    fn patience(&self) -> Duration;
+    fn observe(&mut self, seen: &Observation);
+    fn freeze(&mut self, is_frozen: bool);
+    fn pin(&mut self, key: Key, value: &str) -> Result<()>;
+    fn release(&mut self, key: Key);
+    fn status(&self) -> TunerStatus;
+}
+
+impl Decider for Tuner {
+    fn policy(&self) -> Policy {
+        self.policy()
+    }
+
+    fn patience(&self) -> Duration {
+        self.patience()
+    }
+
+    fn observe(&mut self, seen: &Observation) {
+        self.observe(seen);
+    }
+
+    fn freeze(&mut self, is_frozen: bool) {
+        self.freeze(is_frozen);
+    }
+
+    fn pin(&mut self, key: Key, value: &str) -> Result<()> {
+        Ok(self.pin(key, value)?)
+    }
+
+    fn release(&mut self, key: Key) {
+        self.release(key);
+    }
+
+    fn status(&self) -> TunerStatus {
+        self.status()
+    }
+}
+
 /// Holds a key at a value. With none, it lets the key move again.
 pub struct Pin {
     pub key: Key,
     pub value: Option<String>,
 }
 
-pub struct Driver<T> {
+pub struct Driver<T, D = Tuner> {
     pub thing: T,
-    tuner: Tuner,
+    tuner: D,
     mode: Mode,
 }
 
-impl<T: Tunable> Driver<T> {
+impl<T: Tunable, D: Decider> Driver<T, D> {
     /// Puts the first policy in force.
-    pub fn new(thing: T, tuner: Tuner, mode: Mode) -> Self {
+    pub fn new(thing: T, tuner: D, mode: Mode) -> Self {
         let mut driver = Self { thing, tuner, mode };
         driver.set_mode(mode);
         driver
     }
 
-    pub fn tuner(&self) -> &Tuner {
+    pub fn tuner(&self) -> &D {
         &self.tuner
     }
 
@@ -81,7 +122,7 @@ impl<T: Tunable> Driver<T> {
         self.enforce();
     }
 
-    pub fn replace_tuner(&mut self, tuner: Tuner) {
+    pub fn replace_tuner(&mut self, tuner: D) {
         self.tuner = tuner;
         self.set_mode(self.mode);
     }

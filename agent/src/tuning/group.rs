@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ringtune_model::frame::Subject;
+use ringtune_model::frame::{Frame, Subject};
 use serde::{Deserialize, Serialize};
 
 use super::{Mode, Pin};
@@ -28,6 +28,9 @@ pub trait Group: Send {
 
     /// The things that are worth showing.
     fn tuned(&self) -> Vec<Tuned>;
+
+    /// Adds to a frame what only this group knows.
+    fn add_to(&self, _: &mut Frame) {}
 
     /// Lines for the user that have not been taken yet.
     fn take_news(&mut self) -> Vec<String> {
@@ -70,15 +73,18 @@ impl Tuned {
 pub enum Kind {
     Steered,
     Embedded,
+    /// By loading the PostgreSQL extension.
+    Hinted,
 }
 
 impl Kind {
-    pub const ALL: [Self; 2] = [Self::Steered, Self::Embedded];
+    pub const ALL: [Self; 3] = [Self::Steered, Self::Embedded, Self::Hinted];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Steered => "steered",
             Self::Embedded => "embedded",
+            Self::Hinted => "hinted",
         }
     }
 }

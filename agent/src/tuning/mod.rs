@@ -6,6 +6,8 @@
 mod driver;
 pub mod export;
 mod group;
+mod knee;
+mod knees;
 mod mode;
 mod plan;
 mod saving;
@@ -14,8 +16,10 @@ mod stream;
 mod tuners;
 mod view;
 
-pub use driver::{Driver, Pin, Tunable};
+pub use driver::{Decider, Driver, Pin, Tunable};
 pub use group::{Address, Group, Kind, Program, Tuned};
+pub use knee::{Load, Room, size_name};
+pub use knees::Knees;
 pub use mode::Mode;
 pub use plan::{EngineArgs, Plan, PolicyArgs};
 pub use store::Store;

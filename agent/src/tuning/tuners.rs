@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, ensure};
-use ringtune_model::frame::Command;
+use ringtune_model::frame::{Command, Frame};
 use ringtune_model::text;
 
 use super::{Address, Group, Mode, Pin, Store, Tuned};
@@ -155,6 +155,12 @@ impl Tuners {
             }
         }
         all
+    }
+
+    pub(super) fn add_to(&self, frame: &mut Frame) {
+        for group in &self.groups {
+            lock(group).add_to(frame);
+        }
     }
 
     /// Gives a line to every reader of frames.

@@ -44,6 +44,7 @@ impl View {
         (frame.notices, self.notices_seen) = tuners.notices_since(self.notices_seen);
         frame.subjects = tuned.iter().map(|now| self.interval_of(now)).collect();
         self.shown = tuned;
+        tuners.add_to(&mut frame);
         if frame.kernel.is_none() {
             let streams = frame
                 .subjects

@@ -7,4 +7,5 @@ mod pacing;
 mod queries;
 mod results;
 mod rig;
+mod service;
 mod unseen;

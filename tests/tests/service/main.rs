@@ -5,6 +5,7 @@ mod embedders;
 mod limits;
 mod metrics;
 mod off;
+mod postgres;
 mod privacy;
 mod recording;
 mod settings;

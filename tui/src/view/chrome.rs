@@ -77,15 +77,25 @@ pub fn header(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
 }
 
 pub fn tabs(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
-    let gap = if area.width >= 90 { " " } else { "" };
+    let views = dashboard.views();
+    let gap = if area.width >= 90 + 18 * (views.len() as u16 - 8) {
+        " "
+    } else {
+        ""
+    };
+    let space = if usize::from(area.width) >= 10 * views.len() {
+        " "
+    } else {
+        ""
+    };
     let mut line = Line::default();
-    for (number, view) in (1..).zip(View::ALL) {
+    for (number, &view) in (1..).zip(views) {
         let alarm = view == View::Findings && !dashboard.frame.findings.is_empty();
         let (key, name) = match view == dashboard.view {
             true => (CHOSEN.bold(), CHOSEN.bold()),
             false => (KEY, if alarm { WARNING.bold() } else { PLAIN }),
         };
-        line.push_span(Span::styled(format!("{gap}{number} "), key));
+        line.push_span(Span::styled(format!("{gap}{number}{space}"), key));
         line.push_span(Span::styled(
             format!("{}{}{gap}", view.name(), if alarm { "!" } else { "" }),
             name,
@@ -162,7 +172,7 @@ fn hints(dashboard: &Dashboard) -> Vec<(&'static str, &'static str)> {
             ("o", "order"),
             ("r", "reverse"),
         ],
-        View::Devices => vec![("↑↓", "choose")],
+        View::Devices | View::Postgres => vec![("↑↓", "choose")],
         _ => Vec::new(),
     };
     if let Some(playback) = dashboard.playback {

@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 use ringtune_model::kernel::Device;
 use ringtune_model::{text, units};
 
-use super::{each_second, p99, probed, shapes, table_and_chart, throughput, trail};
+use super::{curve, each_second, p99, probed, shapes, table_and_chart, throughput, trail};
 use crate::Dashboard;
 use crate::theme::{FAINT, PLAIN, THROUGHPUT, WARNING};
 use crate::widget::{self, Column, figure, percent, share};
@@ -49,7 +49,22 @@ pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
         Length(5),
         Length((area.height / 4).max(6)),
     ]));
-    let [list, chart] = table_and_chart(list, devices.len());
+    let [mut list, mut chart] = table_and_chart(list, devices.len());
+    if let Some(known) = curve::of(&frame.curves, &device.device) {
+        // It takes the chart's place, or half of it where that is wide.
+        let place;
+        if chart.height == 0 {
+            [list, place] = list.layout(&Layout::vertical([Length(4), Fill(1)]));
+        } else {
+            let left = if chart.width >= 130 {
+                chart.width - 80
+            } else {
+                0
+            };
+            [chart, place] = chart.layout(&Layout::horizontal([Length(left), Fill(1)]));
+        }
+        curve::draw(known, place, buffer);
+    }
     trail(history, history.devices.get(&device.device), chart, buffer);
     let columns: [Column<&Device>; _] = [
         Column("device", 11, &|row| text::safe(&row.device)),

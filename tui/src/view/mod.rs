@@ -1,11 +1,13 @@
 //! The views, and what is drawn round and over them.
 
 mod chrome;
+mod curve;
 mod devices;
 mod findings;
 mod heat;
 mod overlay;
 mod overview;
+mod postgres;
 mod processes;
 mod streams;
 mod time;
@@ -38,11 +40,12 @@ pub enum View {
     Streams,
     Findings,
     Tuner,
+    Postgres,
 }
 
 impl View {
     /// In the order of their number keys.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Overview,
         Self::Processes,
         Self::Devices,
@@ -51,6 +54,7 @@ impl View {
         Self::Streams,
         Self::Findings,
         Self::Tuner,
+        Self::Postgres,
     ];
 
     fn name(self) -> &'static str {
@@ -63,7 +67,16 @@ impl View {
             "streams",
             "findings",
             "tuner",
+            "postgres",
         ][self as usize]
+    }
+}
+
+impl Dashboard {
+    /// The views that have a tab. PostgreSQL's has one only where there is something to show.
+    pub(crate) fn views(&self) -> &'static [View] {
+        let has_scans = self.view == View::Postgres || !self.frame.scans.is_empty();
+        &View::ALL[..View::Postgres as usize + usize::from(has_scans)]
     }
 }
 
@@ -93,6 +106,7 @@ impl Widget for &mut Dashboard {
             View::Streams => streams::draw(self, body, buffer),
             View::Findings => findings::draw(self, body, buffer),
             View::Tuner => tuner::draw(self, body, buffer),
+            View::Postgres => postgres::draw(self, body, buffer),
         }
         overlay::draw(self, body, buffer);
         chrome::footer(self, foot, buffer);

@@ -13,7 +13,7 @@ use crate::theme::{CHOSEN, FAINT, KEY, PLAIN};
 use crate::widget;
 
 const EVERYWHERE: &[(&str, &str)] = &[
-    ("1-8 tab", "choose a view"),
+    ("1-9 tab", "choose a view"),
     (
         "↑ ↓",
         "move in a table, or scroll; PgUp and PgDn go further",

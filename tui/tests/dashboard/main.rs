@@ -3,6 +3,7 @@
 mod hostile;
 mod keys;
 mod panic;
+mod postgres;
 mod views;
 
 use ratatui::buffer::Buffer;

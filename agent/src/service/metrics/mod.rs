@@ -2,6 +2,7 @@
 
 mod http;
 mod page;
+mod postgres;
 mod tally;
 mod text;
 

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use ringtune_model::kernel::{Device, Flow, Snapshot};
 use ringtune_model::{Key, text};
 
-use super::Tally;
 use super::tally::OTHER;
 use super::text::Page;
+use super::{Tally, postgres};
 use crate::os::process;
 use crate::os::thread::lock;
 use crate::service::agent::{Agent, PARTS};
@@ -100,6 +101,9 @@ pub fn page(agent: &Agent, is_local: bool) -> String {
     let steered = lock(&agent.core.steered).count();
     tuning(&mut page, &agent.core.tuners.tuned(), steered, named);
     tally(&mut page, &lock(&agent.tally), named);
+    let scans = lock(&agent.devices).scans();
+    postgres::scans(&mut page, scans, named);
+    postgres::knees(&mut page, &agent.knees.curves_within(Duration::MAX));
     if let Ok(kernel) = kernel {
         uring(&mut page, &kernel);
         block(&mut page, &kernel.block);
@@ -113,13 +117,10 @@ fn tuning(page: &mut Page, tuned: &[Tuned], steered: usize, named: bool) {
         "Tuners at work: one for each direction of each tuned process.",
     );
     page.sample(&[("kind", Kind::Steered.name())], steered);
-    page.sample(
-        &[("kind", Kind::Embedded.name())],
-        tuned
-            .iter()
-            .filter(|tuned| tuned.program.kind == Kind::Embedded)
-            .count(),
-    );
+    for kind in [Kind::Embedded, Kind::Hinted] {
+        let of_kind = tuned.iter().filter(|tuned| tuned.program.kind == kind);
+        page.sample(&[("kind", kind.name())], of_kind.count());
+    }
     let mut policies = BTreeMap::new();
     for Tuned {
         program, subject, ..
