@@ -3,9 +3,11 @@
 
 #include "postgres.h"
 
+#include "access/detoast.h"
 #include "access/relscan.h"
 #include "miscadmin.h"
 #include "storage/bufmgr.h"
+#include "utils/array.h"
 #include "utils/memutils.h"
 
 #include "attention.h"
@@ -14,9 +16,9 @@
 #include "settings.h"
 #include "window.h"
 
-// Fewer rows than these lie in too few leaves to repay a second descent.
+// Fewer rows or array elements than these lie in too few leaves to repay a second descent.
 #define LEAST_ROWS 2000
-#define LEAST_ROWS_OF_ARRAY 16
+#define LEAST_ELEMENTS 16
 #define LEAVES_SAMPLED 3
 
 static void read_leaves(Watch *watch, Route *route) {
@@ -49,17 +51,29 @@ static void read_leaves(Watch *watch, Route *route) {
     window_drop(window, window->tail, true);
 }
 
+// The planner cannot count the elements of an array that is computed as the statement runs.
+static bool may_span_leaves(const BitmapIndexScanState *node, bool has_values) {
+    for (ScanKey key = node->biss_ScanKeys; key < node->biss_ScanKeys + node->biss_NumScanKeys;
+         key++)
+        if ((key->sk_flags & SK_SEARCHARRAY) &&
+            (!has_values || (!(key->sk_flags & SK_ISNULL) &&
+                             toast_raw_datum_size(key->sk_argument) >=
+                                 ARR_OVERHEAD_NONULLS(1) + LEAST_ELEMENTS * sizeof(int32))))
+            return true;
+    return node->ss.ps.plan->plan_rows >= LEAST_ROWS || setting_debug_always;
+}
+
 static int64 build_bitmap(IndexScanDesc scan, TIDBitmap *bitmap) {
     // A process that has read nothing since its last bitmap is not likely to now.
     static int64 reads_seen = -1;
     Watch *watch = watch_find(scan->indexRelation, scan);
-    if (watch && (reads_seen != blocks_read() || setting_debug_always) &&
-        pace_attend(&watch->pace)) {
+    BitmapIndexScanState *node = watch ? (BitmapIndexScanState *)watch->node : NULL;
+    if (node && (reads_seen != blocks_read() || setting_debug_always) &&
+        may_span_leaves(node, true) && pace_attend(&watch->pace)) {
         reads_seen = blocks_read();
         MemoryContext memory =
             AllocSetContextCreate(CurrentMemoryContext, "ringtune leaves", ALLOCSET_DEFAULT_SIZES);
         MemoryContext caller = MemoryContextSwitchTo(memory);
-        BitmapIndexScanState *node = (BitmapIndexScanState *)watch->node;
         Route *route = route_create(scan->indexRelation, node->biss_ScanKeys, scan->numberOfKeys);
         if (route)
             read_leaves(watch, route);
@@ -72,11 +86,7 @@ static int64 build_bitmap(IndexScanDesc scan, TIDBitmap *bitmap) {
 
 void bitmap_index_watch(Statement *statement, BitmapIndexScanState *node) {
     Relation index = node->biss_RelationDesc;
-    int least = LEAST_ROWS;
-    for (int i = 0; i < node->biss_NumScanKeys; i++)
-        if (node->biss_ScanKeys[i].sk_flags & SK_SEARCHARRAY)
-            least = LEAST_ROWS_OF_ARRAY;
-    if (!index || (node->ss.ps.plan->plan_rows < least && !setting_debug_always))
+    if (!index || !may_span_leaves(node, false))
         return;
     if (index->rd_indam->amgetbitmap == btgetbitmap)
         index->rd_indam->amgetbitmap = build_bitmap;

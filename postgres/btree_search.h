@@ -24,6 +24,10 @@ Search *search_create(Relation index, ScanKey keys, int key_count);
 uint64 search_load(Search *search);
 // Gives a key another value than the scan's own, until `search_load`.
 void search_override(Search *search, int key, Datum value);
+// Comparing such a value would fetch it from a TOAST table.
+static inline bool is_stored_apart(Datum value, int16 type_length) {
+    return type_length == -1 && VARATT_IS_EXTERNAL(DatumGetPointer(value));
+}
 // False if a null key leaves nothing to find. The cuts last until the next call.
 bool search_range(Search *search, uint64 number, Range *range);
 // Whether an entry in the range passes the keys that do not bound it.

@@ -51,6 +51,18 @@ bool scan_goes_on(IndexScanDesc scan, bool forward) {
            state->numArrayKeys > 0;
 }
 
+// Even a few hints at the start of a long run would slow the kernel's own read-ahead.
+static void leave_run_alone(Ahead *ahead) {
+    BTScanOpaque state = ahead->scan->opaque;
+    if (ahead->course != OWN_KEYS || ahead->listed_count < 2 || !ahead->forward ||
+        !state->currPos.moreRight || state->numArrayKeys > 0)
+        return;
+    for (int i = 1; i < ahead->listed_count; i++)
+        if (ahead->listed[i] != ahead->listed[i - 1] + 1)
+            return;
+    pace_doze(ahead->pace);
+}
+
 void ahead_start(Ahead *ahead, bool forward, BlockNumber previous) {
     ahead_stop(ahead);
     BTScanPos position = &((BTScanOpaque)ahead->scan->opaque)->currPos;
@@ -70,6 +82,7 @@ void ahead_start(Ahead *ahead, bool forward, BlockNumber previous) {
     ahead->resume_due = ahead->route && scan_goes_on(ahead->scan, forward);
     ahead->resume_leaf = position->currPage;
     ahead->resume_row = position->items[last].heapTid;
+    leave_run_alone(ahead);
 }
 
 bool ahead_follow(Ahead *ahead, OuterRows rows, bool forward, bool first_row_only) {
@@ -121,6 +134,7 @@ static void list_next_leaf(Ahead *ahead) {
     pace_on_fetch(ahead->pace, watch, &leaf->hint, false);
     int count = page ? route_rows(ahead->route, leaf->origin, page, ahead->listed) : 0;
     sift(ahead, ahead->first_row_only ? Min(count, 1) : count);
+    leave_run_alone(ahead);
 }
 
 // Leaves are hinted a round trip before their blocks will be: when what is known beyond the window

@@ -21,7 +21,7 @@ int knee_depth(const Knee *knee) {
 static void measure(Knee *knee, int depth, uint64_t now_ns) {
     knee->depth = depth;
     knee->began_ns = now_ns;
-    knee->latency_sum_ns = 0;
+    knee->latency_sum_ns = knee->in_flight_sum = 0;
     knee->stalls = 0;
     knee->rounds = knee->unused_rounds = 0;
 }
@@ -91,10 +91,11 @@ void knee_on_stall(Knee *knee, uint64_t hinted_ns, uint64_t now_ns, int in_fligh
         return;
     }
     knee->latency_sum_ns += latency_ns;
+    knee->in_flight_sum += in_flight;
     knee->stalls++;
     knee->rounds += rounds;
     if (knee->rounds >= ROUNDS_MEASURED && knee->stalls >= STALLS_MEASURED) {
-        double rate = (double)knee->depth * knee->stalls / knee->latency_sum_ns;
+        double rate = (double)knee->in_flight_sum / knee->latency_sum_ns;
         measure(knee, conclude(knee, rate), now_ns);
     }
 }

@@ -21,7 +21,7 @@ typedef struct Knee {
     // The measurement in progress.
     uint64_t began_ns;
     uint64_t last_stall_ns;
-    uint64_t latency_sum_ns;
+    uint64_t latency_sum_ns, in_flight_sum;
     int stalls;
     double rounds;        // round trips that the stalls have covered
     double unused_rounds; // those in which no scan came near the depth

@@ -2,15 +2,15 @@
 
 #include "common/hashfn.h"
 #include "executor/executor.h"
-#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 
 #include "loop.h"
+#include "queue.h"
 
-#define QUEUE_ROWS 1024
+// Room for hints also comes free while the inner scan runs, when no row can be pulled.
+#define SPARE_ROWS 16
 #define KEYS_SEEN 4096
 
 // A key of the inner scan that is a column of the outer row.
@@ -30,22 +30,11 @@ struct Loop {
     bool first_row_only, forward;
     bool refused;
     bool engaged; // until the loop is rescanned
-    ExecProcNodeMtd pull;
 
-    // Rows are numbered from the statement's first. Those from `head` to `tail` are queued.
-    uint64 head, tail;
-    bool ended;
-    MemoryContext row_memory;
-    TupleDesc row_type;
-    TupleTableSlot *slots[QUEUE_ROWS];
+    Queue queue;
     bool is_probed[QUEUE_ROWS];
     uint32 keys_seen[KEYS_SEEN]; // their hashes
-
-    dlist_node link;
-    MemoryContextCallback at_end;
 };
-
-static dlist_head queuing = DLIST_STATIC_INIT(queuing);
 
 static Var *outer_column(const NestLoopState *node, const Node *expression) {
     if (!IsA(expression, Param) || ((Param *)expression)->paramkind != PARAM_EXEC)
@@ -118,7 +107,7 @@ static bool needs_probe(Loop *loop, TupleTableSlot *row) {
         OuterKey *key = lfirst(cell);
         bool is_null;
         Datum value = slot_getattr(row, key->column, &is_null);
-        if (is_null || (key->length == -1 && VARATT_IS_EXTERNAL(DatumGetPointer(value))))
+        if (is_null || is_stored_apart(value, key->length))
             return false;
         if (is_memoized)
             hash = hash_combine(hash, datum_image_hash(value, key->by_value, key->length));
@@ -136,110 +125,50 @@ static bool bind(void *context, Search *search, uint64 row) {
         OuterKey *key = lfirst(cell);
         bool is_null;
         search_override(search, key->key,
-                        slot_getattr(loop->slots[row % QUEUE_ROWS], key->column, &is_null));
+                        slot_getattr(queue_row(&loop->queue, row), key->column, &is_null));
     }
     return loop->is_probed[row % QUEUE_ROWS];
 }
 
-// The loop's expressions may have been built for one kind of slot, so a copy is of that kind.
-static TupleTableSlot *make_slot(Loop *loop, PlanState *outer, const TupleTableSlot *row) {
-    bool is_fixed;
-    const TupleTableSlotOps *kind = ExecGetResultSlotOps(outer, &is_fixed);
-    MemoryContext caller = MemoryContextSwitchTo(loop->ahead->memory);
-    if (!loop->row_type)
-        loop->row_type = CreateTupleDescCopyConstr(row->tts_tupleDescriptor);
-    TupleTableSlot *slot = MakeTupleTableSlot(loop->row_type, is_fixed ? kind : &TTSOpsVirtual);
-    slot->tts_mcxt = loop->row_memory;
-    MemoryContextSwitchTo(caller);
-    return slot;
-}
-
-static bool queue_row(Loop *loop, PlanState *outer) {
-    uint64 queued = loop->tail - loop->head;
-    if (loop->ended || queued == QUEUE_ROWS ||
-        (queued > 0 && MemoryContextMemAllocated(loop->row_memory, false) / 1024 > work_mem))
+static bool pull(Loop *loop) {
+    uint64 row = loop->queue.tail;
+    if (!queue_pull(&loop->queue))
         return false;
-    TupleTableSlot *row = loop->pull(outer);
-    loop->ended = TupIsNull(row);
-    if (loop->ended)
-        return false;
-    int place = loop->tail++ % QUEUE_ROWS;
-    TupleTableSlot **slot = &loop->slots[place];
-    if (!*slot)
-        *slot = make_slot(loop, outer, row);
-    // Materializing lets go of the row's buffer.
-    ExecMaterializeSlot(ExecCopySlot(*slot, row));
-    loop->is_probed[place] = needs_probe(loop, *slot);
-    loop->ahead->route->stages = loop->tail;
+    loop->is_probed[row % QUEUE_ROWS] = needs_probe(loop, queue_row(&loop->queue, row));
+    loop->ahead->route->stages = loop->queue.tail;
     return true;
 }
 
-static void run_ahead(Loop *loop, PlanState *outer) {
+static void run_ahead(Loop *loop) {
     Ahead *ahead = loop->ahead;
+    const Queue *queue = &loop->queue;
     if (ahead->course != OUTER_ROWS) {
-        OuterRows rows = {bind, loop, loop->head};
+        OuterRows rows = {bind, loop, queue->head};
         loop->refused = !ahead_follow(ahead, rows, loop->forward, loop->first_row_only);
         if (loop->refused)
             return;
-        ahead->route->stages = loop->tail;
+        ahead->route->stages = queue->tail;
     }
-    ahead_reach_row(ahead, loop->head);
-    while ((loop->head == loop->tail || ahead_wants_row(ahead)) && queue_row(loop, outer))
-        CHECK_FOR_INTERRUPTS();
+    ahead_reach_row(ahead, queue->head);
+    while ((queue->tail < ahead->route->stage + SPARE_ROWS || ahead_wants_row(ahead)) && pull(loop))
+        continue;
     ahead_fill(ahead);
 }
 
-static Loop *loop_of(const PlanState *outer) {
-    dlist_iter each;
-    dlist_foreach(each, &queuing) {
-        Loop *loop = dlist_container(Loop, link, each.cur);
-        if (outerPlanState(loop->node) == outer)
-            return loop;
-    }
-    elog(ERROR, "ringtune has lost a nested loop's queue");
-}
-
-// Stands in for the outer node.
-static TupleTableSlot *next_outer_row(PlanState *outer) {
-    Loop *loop = loop_of(outer);
-    TupleTableSlot *finished = loop->slots[(loop->head - 1) % QUEUE_ROWS];
-    if (finished)
-        ExecClearTuple(finished);
-
+static void before_row(void *owner) {
+    Loop *loop = owner;
     if (loop->engaged && !loop->refused && pace_is_awake(&loop->inner->pace) &&
         demand_is_for_all(loop->demand, loop->inner->statement))
-        run_ahead(loop, outer);
+        run_ahead(loop);
     else if (loop->ahead->course == OUTER_ROWS)
         ahead_stop(loop->ahead);
-
-    if (loop->head < loop->tail)
-        return loop->slots[loop->head++ % QUEUE_ROWS];
-    if (!loop->ended)
-        return loop->pull(outer);
-    loop->ended = false;
-    return NULL;
 }
 
 static void on_rescan(Datum argument) {
     Loop *loop = (Loop *)DatumGetPointer(argument);
     ahead_stop(loop->ahead);
-    loop->head = loop->tail;
-    loop->ended = loop->engaged = false;
-}
-
-static void on_statement_end(void *loop) {
-    dlist_delete(&((Loop *)loop)->link);
-}
-
-static void stand_in_for_outer(Loop *loop, PlanState *outer) {
-    MemoryContext memory = loop->ahead->memory;
-    loop->row_memory = GenerationContextCreate(
-        memory, "ringtune outer rows", 0, ALLOCSET_DEFAULT_INITSIZE, ALLOCSET_DEFAULT_INITSIZE);
-    loop->at_end = (MemoryContextCallback){on_statement_end, loop};
-    MemoryContextRegisterResetCallback(memory, &loop->at_end);
-    dlist_push_head(&queuing, &loop->link);
-    loop->pull = outer->ExecProcNodeReal;
-    ExecSetExecProcNode(outer, next_outer_row);
+    queue_clear(&loop->queue);
+    loop->engaged = false;
 }
 
 void loop_engage(Loop *loop, bool forward) {
@@ -249,8 +178,8 @@ void loop_engage(Loop *loop, bool forward) {
     loop->refused = !pulling_is_unseen(outer);
     if (loop->refused)
         return;
-    if (!loop->pull)
-        stand_in_for_outer(loop, outer);
+    if (!loop->queue.node)
+        queue_stand_in(&loop->queue, outer, before_row, loop);
     // No node is told of a rescan, but its expression context runs its callbacks.
     RegisterExprContextCallback(loop->node->js.ps.ps_ExprContext, on_rescan, PointerGetDatum(loop));
     loop->engaged = true;

@@ -1,5 +1,5 @@
-// When a nested loop's outer row may be pulled early. Two things must hold, and each is decided by
-// a list of what is allowed.
+// When a nested loop's outer row, or an INSERT's, may be pulled early. Two things must hold, and
+// each is decided by a list of what is allowed.
 //
 // - The row would have been pulled anyway: whatever is above the loop takes all of its rows.
 // - The order cannot be seen: pulling a row raises no error, takes no lock, calls nothing

@@ -152,7 +152,7 @@ void pace_on_fetch(Pace *pace, Stopwatch watch, Hint *hint, bool in_run) {
         pace->counts.stalls++;
         pace->counts.stall_ns += took_ns;
         pace->span_long_stalls += took_ns >= LONG_WAIT_NS;
-        if (hint && hint->in_flight)
+        if (hint && hint->in_flight && !setting_debug_always)
             device_on_stall(pace->device, hint->at_ns, now_ns, hint->in_flight);
     }
     if (hint)
@@ -183,17 +183,21 @@ bool pace_has_room(const Pace *pace) {
     return pace->in_flight < pace_depth(pace);
 }
 
-// Hints that find their blocks in the page cache only cost time, and each span of such makes the
-// scan slower to wake.
+void pace_doze(Pace *pace) {
+    if (setting_debug_always || pace->state != AWAKE)
+        return;
+    pace->waits_to_ignore = (1 << pace->futile_spans) - 1;
+    pace->futile_spans += pace->futile_spans < MOST_FUTILE_SPANS;
+    become(pace, DROWSY);
+}
+
+// Hints that find their blocks in the page cache only cost time.
 static void judge_span(Pace *pace) {
     long input = usage().ru_inblock;
     if (pace->span_hints > 0 && (input != pace->span_input || pace->span_long_stalls > 1))
         pace->futile_spans = 0;
-    else if (!setting_debug_always) {
-        pace->waits_to_ignore = (1 << pace->futile_spans) - 1;
-        pace->futile_spans += pace->futile_spans < MOST_FUTILE_SPANS;
-        become(pace, DROWSY);
-    }
+    else
+        pace_doze(pace);
     begin_span(pace, input);
 }
 

@@ -93,6 +93,9 @@ Stopwatch stopwatch_start(void);
 // the one before it, so that the kernel reads ahead by itself.
 void pace_on_fetch(Pace *pace, Stopwatch watch, Hint *hint, bool in_run);
 
+// Hints are doing no good. Each time in a row that this is so, the scan is slower to wake.
+void pace_doze(Pace *pace);
+
 // The hints that may be in flight, and whether there is room for another.
 int pace_depth(const Pace *pace);
 bool pace_has_room(const Pace *pace);

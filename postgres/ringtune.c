@@ -16,6 +16,7 @@
 #include "clock.h"
 #include "counts.h"
 #include "index_scan.h"
+#include "insert.h"
 #include "loop_rules.h"
 #include "settings.h"
 #include "watch.h"
@@ -63,6 +64,8 @@ static bool visit(PlanState *node, void *context) {
         bitmap_scan_watch(above->statement, (BitmapHeapScanState *)node);
     else if (IsA(node, BitmapIndexScanState))
         bitmap_index_watch(above->statement, (BitmapIndexScanState *)node);
+    else if (IsA(node, ModifyTableState) && above->demand.rows == ROWS_AS_CLIENT)
+        insert_watch(above->statement, (ModifyTableState *)node);
 
     Demand demand = above->parent ? demand_for(node, above->parent, above->demand) : above->demand;
     Above here = {above->statement, node, above, demand};

@@ -10,7 +10,7 @@ mod rig;
 use std::time::Duration;
 
 use anyhow::Result;
-use queries::{BITMAP_SCAN, Query, REPORTS, SCATTERED, SHAPES};
+use queries::{BITMAP_SCAN, INSERT, Query, REPORTS, SCATTERED, SHAPES};
 use rig::{Disk, HINTED, Rig, Rival, STOCK, time};
 use ringtune_model::Ratio;
 use ringtune_tests::pairs::{interleave, rounds, wanted};
@@ -138,7 +138,7 @@ fn transactions(rig: &Rig, builtin: &str) {
 fn main() -> Result<()> {
     product::require_root();
     let rig = Rig::start()?;
-    for (part, queries) in [("cold", SHAPES), ("reports", REPORTS)] {
+    for (part, queries) in [("cold", SHAPES), ("cold", &[INSERT]), ("reports", REPORTS)] {
         for query in queries
             .iter()
             .filter(|query| wanted(part) || wanted(query.name))

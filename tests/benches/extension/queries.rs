@@ -85,6 +85,9 @@ pub const SHAPES: &[Query] = &[
     ),
 ];
 
+/// It runs in a transaction that is never committed.
+pub const INSERT: Query = query("insert", "BEGIN", "INSERT INTO keyed SELECT key FROM probe");
+
 /// Over `shop.sql` and pgbench's tables, as the planner likes.
 pub const REPORTS: &[Query] = &[
     query(

@@ -20,3 +20,6 @@ CREATE UNIQUE INDEX ON other (id);
 CREATE TABLE probe AS
 SELECT i, abs(hashint4(i + 11) % 1000000) AS key, abs(hashint4(i + 13) % 250000) AS few
 FROM generate_series(1, 1000) i;
+
+CREATE TABLE keyed AS SELECT i AS key FROM generate_series(1, 1000000) i;
+CREATE INDEX ON keyed (key);

@@ -1,10 +1,7 @@
 //! For each shape of scan: nearly every block that it reads was hinted, and nearly every hint used.
 
-use std::process::Command;
-
 use ringtune_tests::postgres::Cluster;
 use ringtune_tests::postgres::extension::VERSIONS;
-use ringtune_tests::product::{checkout, succeed};
 
 use crate::rig::{self, ALWAYS, BITMAP, INDEX, LOOP, PARALLEL, Run};
 
@@ -151,6 +148,14 @@ fn check_shapes(cluster: &Cluster, major: u32) {
             run.plan
         );
     }
+    let copy = "CREATE TEMPORARY TABLE more AS \
+        SELECT 40000 + i AS id, 50000 + i AS a, b::bigint, c::text, (i * 8.1)::numeric(6, 1) AS d FROM o";
+    let run = Run::of(cluster, copy, "INSERT INTO t SELECT * FROM more");
+    assert!(
+        run.counts.used > 100 && run.counts.wasted == 0,
+        "{major}: {:?}",
+        run.counts
+    );
     check("ModifyTable", INDEX, "DELETE FROM t WHERE a < 2000");
     check("Nested Loop", LOOP, "DELETE FROM t USING o WHERE t.a = o.a");
     // That has left few pages all visible.
@@ -242,24 +247,8 @@ fn runs_repeats_and_other_kinds_of_index_get_no_hints() {
 fn a_scan_under_a_custom_node_is_foreseen() {
     let cluster = rig::server(18, ALWAYS);
     let library = cluster.folder().join("custom_scan.so");
-    let mut compile = Command::new("cc");
-    compile.args([
-        "-Wall",
-        "-Werror",
-        "-shared",
-        "-fPIC",
-        "-D_GNU_SOURCE",
-        &rig::headers(18),
-    ]);
-    compile
-        .arg("-idirafter")
-        .arg(checkout().join("postgres/compat"));
-    succeed(
-        compile
-            .arg(rig::data("custom_scan.c"))
-            .arg("-o")
-            .arg(&library),
-    );
+    let options = ["-shared", "-fPIC", "-D_GNU_SOURCE", &rig::headers(18)];
+    rig::compile("custom_scan.c", &options, &library);
     let setup = format!("{INDEX}; LOAD '{}'", library.display());
     let run = Run::of(&cluster, &setup, "SELECT pad FROM t WHERE a < 2000");
     assert_foreseen(&run, "Custom Scan", "under a custom scan");

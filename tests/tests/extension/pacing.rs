@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use ringtune_tests::postgres::output;
-use ringtune_tests::product::{self, checkout, succeed};
+use ringtune_tests::product;
 
 use crate::rig::{self, BITMAP, INDEX, LOOP, Run, SlowServer};
 
@@ -77,7 +77,7 @@ fn the_settings_bound_the_hints_for_any_user() {
 fn a_capped_disk_teaches_every_session_a_small_depth() {
     let server = SlowServer::start(18);
     server.disk.set_cap(Some(1000)).unwrap();
-    Run::of(&server.cluster, INDEX, "SELECT pad FROM t WHERE a < 2000");
+    Run::of(&server.cluster, INDEX, "SELECT pad FROM t ORDER BY id DESC");
     server.evict();
     let counts = Run::of(&server.cluster, INDEX, SCATTERED).counts;
     assert!(counts.hinted > 400 && counts.in_flight < 16.0, "{counts:?}");
@@ -86,12 +86,8 @@ fn a_capped_disk_teaches_every_session_a_small_depth() {
 #[test]
 fn the_depth_follows_the_knee_of_a_model_device() {
     let folder = product::scratch();
-    let (program, source) = (folder.path().join("knee"), checkout().join("postgres"));
-    let mut compile = Command::new("cc");
-    compile
-        .args(["-Wall", "-Werror", "-I"])
-        .args([&source, &source.join("knee.c")]);
-    succeed(compile.arg(rig::data("knee.c")).arg("-o").arg(&program));
+    let program = folder.path().join("knee");
+    rig::compile("knee.c", &["knee.c"], &program);
 
     // Scans, latency in microseconds, the cap; the depth that fills it, and the rate then.
     let phases = [

@@ -16,9 +16,13 @@ const SANITIZERS: &str = "-O1 -g -fsanitize=address,undefined -fno-sanitize-reco
 
 fn start_sanitized(cluster: &Cluster) {
     let runtime = output(Command::new("cc").arg("-print-file-name=libasan.so")).unwrap();
-    // The second library allocates as it loads. Otherwise the sanitizer would start inside gettext,
-    // and wait for a lock that it holds itself.
-    let runtime = format!("{runtime} libstdc++.so.6");
+    let starter = cluster.folder().join("start_sanitizer.so");
+    rig::compile(
+        "start_sanitizer.c",
+        &["-shared", "-fPIC", "-Wl,-z,initfirst"],
+        &starter,
+    );
+    let runtime = format!("{runtime} {}", starter.display());
     let variables = [
         ("LD_PRELOAD", runtime.as_str()),
         ("ASAN_OPTIONS", "detect_leaks=0"),

@@ -1,7 +1,8 @@
 //! A server with the extension in every session, and the tables of `tables.sql`.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use ringtune_tests::postgres::extension::{self, Counts};
 use ringtune_tests::postgres::{Cluster, Session, bin_of, evict, output};
@@ -21,8 +22,16 @@ pub const PARALLEL: &str = "SET max_parallel_workers_per_gather = 2; SET paralle
 /// Looks ahead of every scan, so that a test need not wait for a disk.
 pub const ALWAYS: &str = "ringtune.debug_always = on";
 
-pub fn data(name: &str) -> PathBuf {
+fn data(name: &str) -> PathBuf {
     checkout().join("tests/data/extension").join(name)
+}
+
+/// Compiles one of the tests' C files, which can include the extension's.
+pub fn compile(name: &str, options: &[&str], to: &Path) {
+    let mut compiler = Command::new("cc");
+    compiler.current_dir(checkout().join("postgres"));
+    compiler.args(["-Wall", "-Werror", "-iquote.", "-idirafter", "compat"]);
+    product::succeed(compiler.args(options).arg(data(name)).arg("-o").arg(to));
 }
 
 /// A cluster that is not started. Its buffers are so few that nearly every block must be read.
@@ -125,6 +134,6 @@ impl Run {
 
 /// The folder of a server's headers, as an option for the compiler.
 pub fn headers(major: u32) -> String {
-    let mut config = std::process::Command::new(bin_of(major).join("pg_config"));
+    let mut config = Command::new(bin_of(major).join("pg_config"));
     format!("-I{}", output(config.arg("--includedir-server")).unwrap())
 }

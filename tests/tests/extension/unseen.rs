@@ -45,6 +45,21 @@ fn check_outer_rows(cluster: &Cluster) {
     );
     assert!(said.contains("joined") && said.contains("division by zero"));
 
+    let source = "CREATE TEMPORARY TABLE more AS SELECT -i AS id, \
+        -i AS a FROM o; UPDATE more SET id = 7 WHERE a = -600";
+    let insert = "INSERT INTO t SELECT * FROM more";
+    for ending in [
+        "",
+        "ON CONFLICT DO NOTHING RETURNING id, a",
+        "WHERE say('source', a) RETURNING say('new', a)",
+    ] {
+        let said = assert_same_words(cluster, source, &format!("{insert} {ending}"));
+        assert!(
+            said.contains("duplicate key") != ending.contains("CONFLICT"),
+            "{said}"
+        );
+    }
+
     // The statistics tell how many outer rows were read.
     for statements in [
         "SELECT id FROM o JOIN t USING (a)",
