@@ -138,6 +138,7 @@ fn transactions(rig: &Rig, builtin: &str) {
 fn main() -> Result<()> {
     product::require_root();
     let rig = Rig::start()?;
+    eprintln!("The tables are ready.");
     for (part, queries) in [("cold", SHAPES), ("cold", &[INSERT]), ("reports", REPORTS)] {
         for query in queries
             .iter()

@@ -45,21 +45,6 @@ fn check_outer_rows(cluster: &Cluster) {
     );
     assert!(said.contains("joined") && said.contains("division by zero"));
 
-    let source = "CREATE TEMPORARY TABLE more AS SELECT -i AS id, \
-        -i AS a FROM o; UPDATE more SET id = 7 WHERE a = -600";
-    let insert = "INSERT INTO t SELECT * FROM more";
-    for ending in [
-        "",
-        "ON CONFLICT DO NOTHING RETURNING id, a",
-        "WHERE say('source', a) RETURNING say('new', a)",
-    ] {
-        let said = assert_same_words(cluster, source, &format!("{insert} {ending}"));
-        assert!(
-            said.contains("duplicate key") != ending.contains("CONFLICT"),
-            "{said}"
-        );
-    }
-
     // The statistics tell how many outer rows were read.
     for statements in [
         "SELECT id FROM o JOIN t USING (a)",
@@ -75,6 +60,23 @@ fn check_outer_rows(cluster: &Cluster) {
     ] {
         let said = assert_same_words(cluster, LOOP, &format!("{statements}; {ROW_COUNTS}"));
         assert!(!said.contains("ERROR"), "{said}");
+    }
+}
+
+fn check_inserted_rows(cluster: &Cluster) {
+    let source = "CREATE TEMPORARY TABLE more AS SELECT -i AS id, \
+        -i AS a FROM o; UPDATE more SET id = 7 WHERE a = -600";
+    let insert = "INSERT INTO t SELECT * FROM more";
+    for ending in [
+        "",
+        "ON CONFLICT DO NOTHING RETURNING id, a",
+        "WHERE say('source', a) RETURNING say('new', a)",
+    ] {
+        let said = assert_same_words(cluster, source, &format!("{insert} {ending}"));
+        assert!(
+            said.contains("duplicate key") != ending.contains("CONFLICT"),
+            "{said}"
+        );
     }
 }
 
@@ -115,6 +117,8 @@ fn no_row_error_call_lock_pin_or_row_count_changes() {
         check_outer_rows(&cluster);
         check_locks(&cluster);
         check_pins(&cluster);
+        // Last, since it leaves dead entries that only the next scan will count.
+        check_inserted_rows(&cluster);
     }
 }
 
