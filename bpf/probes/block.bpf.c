@@ -57,6 +57,7 @@ __noinline int end_block_io(struct device *device, struct tracked *io, int faile
     if (!ring)
         ring = element(&rt_rings, 0);
     if (ring) {
+        __builtin_memcpy(ring->disk, device->name, sizeof ring->disk);
         struct flow *flow = &ring->flows[io->flow & 1];
         add(flow->block_requests, 1);
         add(flow->block_bytes, bytes);

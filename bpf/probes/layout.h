@@ -92,6 +92,7 @@ struct ring {
     __u32 unbounded; // which half of the pool took the latest timed hand-over
     char name[16];
     struct flow flows[FLOWS];
+    char disk[32]; // the name of the device that served its latest block request
 };
 
 // The loader reads these by system call, so that they stay out of its resident memory.

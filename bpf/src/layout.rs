@@ -110,6 +110,7 @@ pub struct Ring {
     _unbounded: AtomicU32,
     pub name: [AtomicU8; 16],
     pub flows: [Flow; 4],
+    pub disk: [AtomicU8; 32],
 }
 
 #[repr(C)]

@@ -134,6 +134,11 @@ impl Probes {
         lock(&self.rings).reads_submitted(self.rings_used())
     }
 
+    /// The block device that a process's rings have used last.
+    pub fn disk_of(&self, pid: u32) -> Option<String> {
+        lock(&self.rings).disk_of(self.rings_used(), pid)
+    }
+
     /// The block devices' figures so far, at a fraction of a snapshot's cost.
     pub fn devices(&self) -> Result<Vec<Device>, Error> {
         tables::devices(&self.devices).map_err(unreadable)

@@ -104,6 +104,16 @@ impl Rings {
         by_process
     }
 
+    pub fn disk_of(&self, used: usize, pid: u32) -> Option<String> {
+        let records = self.open_records(used).map(|(_, record)| record);
+        let used_a_disk = |record: &&layout::Ring| record.disk[0].load(Relaxed) != 0;
+        let own = records.filter(|record| record.pid.load(Relaxed) == pid);
+        let latest = own
+            .filter(used_a_disk)
+            .max_by_key(|record| record.last_timed_ns.load(Relaxed));
+        latest.map(|record| layout::name(&record.disk))
+    }
+
     /// Every ring's row, and the totals and shapes of the whole target.
     pub fn read(&self, used: usize) -> Result<(Vec<Ring>, Totals, Shapes), MapError> {
         let rows = self

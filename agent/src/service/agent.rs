@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -24,7 +25,7 @@ use crate::os::thread::lock;
 use crate::os::{limits, process};
 use crate::steer::postgres::Devices;
 use crate::steer::{self, PolicyFile, Terms, preload};
-use crate::tuning::{Knees, Mode, Program, Store, Tuners};
+use crate::tuning::{Knees, Mode, Program, SavedCurves, Store, Tuners};
 
 /// The parts that can fail while the rest goes on.
 pub const PARTS: [&str; 5] = [
@@ -43,6 +44,7 @@ pub struct Agent {
     embedders: Arc<Mutex<Embedders>>,
     pub devices: Arc<Mutex<Devices>>,
     pub knees: Arc<Knees>,
+    curves: Mutex<SavedCurves>,
     pub host: Mutex<Host>,
     pub tally: Mutex<Tally>,
     /// The setting of that name.
@@ -67,19 +69,22 @@ impl Agent {
             file,
             terms(settings, &store),
         )?;
-        let knees = Arc::new(Knees::new(&core.collector, Vec::new()));
+        let (curves, known, flaws) = SavedCurves::open(store.folder());
+        let knees = Arc::new(Knees::new(&core.collector, known));
         let agent = Self {
             embedders: core.tuners.add("embedders", Embedders::new())?,
             devices: core
                 .tuners
                 .add("devices", Devices::new(Arc::clone(&knees)))?,
             knees,
+            curves: Mutex::new(curves),
             core,
             store,
             host: Mutex::default(),
             tally: Mutex::default(),
             share_names: settings.share_names.into(),
         };
+        flaws.into_iter().for_each(|flaw| agent.notice(flaw));
         if let Err(why) = saved {
             agent.notice(format!("{why:#}; the tuning is off until `ringtune thaw`"));
         }
@@ -109,8 +114,15 @@ impl Agent {
 
     /// Saves what has been learned, and a mode that could not be saved before.
     pub fn save(&self) {
-        let (mode, profiles) = (self.store.save_mode(), self.store.save());
+        let (mode, profiles) = (self.store.save_mode(), self.save_profiles());
         self.report("state", mode.and(profiles.map(drop)));
+    }
+
+    /// Gives their folder.
+    fn save_profiles(&self) -> Result<&Path> {
+        let curves = lock(&self.curves).save(&self.knees.curves_within(Duration::MAX));
+        let folder = self.store.save()?;
+        curves.map(|()| folder)
     }
 
     /// Serves one connection. Without a thread of its own, it takes one brief request.
@@ -136,6 +148,7 @@ impl Agent {
                         (direction, stock),
                         &self.store,
                         probes,
+                        &self.knees,
                     );
                     return answer::<()>(channel, Err(why));
                 }
@@ -151,7 +164,7 @@ impl Agent {
                     let save = || {
                         Ok(format!(
                             "saved the profiles in {}",
-                            text::path(self.store.save()?)
+                            text::path(self.save_profiles()?)
                         ))
                     };
                     answer(channel, core.tuners.obey(command, find, save))

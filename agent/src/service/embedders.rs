@@ -16,7 +16,9 @@ use uring_engine::wire::{Channel, HEARTBEAT, Order, Peer, Reply, Slice};
 use crate::collect::feed;
 use crate::os::process::{self, Handle};
 use crate::os::thread::lock;
-use crate::tuning::{Driver, Group, Kind, Mode, Pin, Program, Store, Tunable, Tuned};
+use crate::tuning::{
+    Driver, Group, Kind, Knees, Mode, Pin, Program, Store, Streams, Tunable, Tuned,
+};
 
 /// Fewer than root's connections, so that root's own embedders cannot keep `off` out.
 const MOST_EMBEDDERS: usize = 256;
@@ -85,6 +87,7 @@ pub fn serve(
     (direction, stock): (Direction, Policy),
     store: &Store,
     probes: Option<&Probes>,
+    knees: &Knees,
 ) -> Result<Infallible> {
     stock.validate()?;
     // The process that connected may have ended since, and left its id to another user's.
@@ -122,7 +125,12 @@ pub fn serve(
     });
     let link = lock(all).join(&embedder)?;
     let _membership = Membership(all, link);
-    embedder.tune(channel, kernel)
+    let mut streams = Streams::new(knees, peer.pid);
+    embedder.tune(channel, kernel, |seen, interval| {
+        if direction == Direction::Read {
+            seen.probed.most_depth = streams.most_depth(&interval.reads, seen.consumers);
+        }
+    })
 }
 
 impl Embedders {
@@ -181,6 +189,7 @@ impl Embedder {
         &self,
         channel: &mut Channel,
         kernel: impl Fn() -> Option<Totals>,
+        mut limit: impl FnMut(&mut Observation, &Totals),
     ) -> Result<Infallible> {
         let (mut last, mut shown) = (kernel().unwrap_or_default(), None::<Instant>);
         loop {
@@ -202,11 +211,9 @@ impl Embedder {
             let Slice { observation, stats } = channel.receive()?;
             let mut seen = checked(observation)?;
             if let Some(now) = kernel() {
-                feed::add(
-                    &mut seen,
-                    &now.since(&std::mem::replace(&mut last, now)),
-                    self.direction,
-                );
+                let interval = now.since(&std::mem::replace(&mut last, now));
+                feed::add(&mut seen, &interval, self.direction);
+                limit(&mut seen, &interval);
                 if show {
                     channel.send(&Reply::Ok(Order::Kernel(now.into())))?;
                 }

@@ -3,6 +3,7 @@
 //! A [`Driver`] joins one [`Tunable`] thing to its tuner. A [`Group`] holds the drivers of one kind,
 //! and [`Tuners`] holds a command's groups, runs their loops, and takes the operator's commands.
 
+mod curves;
 mod driver;
 pub mod export;
 mod group;
@@ -11,17 +12,20 @@ mod knees;
 mod mode;
 mod plan;
 mod saving;
+mod shares;
 mod store;
 mod stream;
 mod tuners;
 mod view;
 
+pub use curves::SavedCurves;
 pub use driver::{Decider, Driver, Pin, Tunable};
 pub use group::{Address, Group, Kind, Program, Tuned};
 pub use knee::{Load, Room, size_name};
-pub use knees::Knees;
+pub use knees::{Knees, Streams};
 pub use mode::Mode;
 pub use plan::{EngineArgs, Plan, PolicyArgs};
+pub use shares::{Claim, Claimant};
 pub use store::Store;
 #[cfg(test)]
 pub use store::parse_mode;

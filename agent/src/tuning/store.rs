@@ -99,6 +99,11 @@ impl Store {
         Ok((store, flaws))
     }
 
+    /// Where the profiles are.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     /// What the processes of `program` have learned, for one that has just been found.
     pub fn memory(&self, program: &Program, direction: Direction) -> Memory {
         let mut programs = lock(&self.programs);
@@ -222,14 +227,19 @@ pub fn parse_mode(source: &str) -> Result<Mode> {
     }
 }
 
-/// Such as `steered-105-postgres.toml`. Whatever could mean something in a path is written as `%XX`.
+/// Such as `steered-105-postgres.toml`.
 fn file_name(program: &Program) -> String {
+    let name = escaped(&program.name);
+    format!("{}-{}-{name}.toml", program.kind.name(), program.uid)
+}
+
+/// Whatever could mean something in a path is written as `%XX`.
+pub(super) fn escaped(name: &str) -> String {
     let plain = |byte: u8| match byte.is_ascii_alphanumeric() || b"_-".contains(&byte) {
         true => char::from(byte).to_string(),
         false => format!("%{byte:02X}"),
     };
-    let name: String = program.name.bytes().map(plain).collect();
-    format!("{}-{}-{name}.toml", program.kind.name(), program.uid)
+    name.bytes().map(plain).collect()
 }
 
 /// The user in a name that [`file_name`] made.

@@ -15,7 +15,7 @@ use super::{Outcome, Supervisor};
 use crate::collect::{Collector, Frames};
 use crate::os::thread::{join, lock, spawn_scoped};
 use crate::output::{self, Live, Source};
-use crate::tuning::{Group, Mode, OwnStream, Pin, Plan, Tuners, View};
+use crate::tuning::{Group, Knees, Mode, OwnStream, Pin, Plan, Tuners, View};
 
 pub struct Runner {
     /// What engines are to be built on.
@@ -23,6 +23,7 @@ pub struct Runner {
     pub supervisor: Supervisor,
     plan: Plan,
     collector: Collector,
+    knees: Knees,
     tuners: Tuners,
     streams: Vec<Arc<Mutex<OwnStream>>>,
     machine: Machine,
@@ -59,6 +60,7 @@ impl Runner {
             control,
             supervisor: Supervisor::default(),
             plan,
+            knees: Knees::new(&collector, Vec::new()),
             collector,
             tuners,
             machine,
@@ -138,6 +140,8 @@ impl Source for Running<'_> {
         frame.bytes = last.map_or(0, |stream| stream.counters.bytes);
         // Here the phase is the work's, and not the mode.
         frame.phase = None;
+        self.runner.knees.look();
+        frame.curves = self.runner.knees.recent_curves();
         (self.describe)(&mut frame);
         Ok(frame)
     }

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 pub use machine::Machine;
 
+use crate::curve::Curve;
 use crate::{Direction, Policy, Ratio, Regime, text};
 
 /// The version of the format that is written. Every version up to it is read.
@@ -25,6 +26,8 @@ pub struct Profile {
     pub machine: Machine,
     /// The policies. The first of a direction applies until the regime is known.
     pub entries: Vec<Entry>,
+    /// What was learned of its devices.
+    pub curves: Vec<Curve>,
 }
 
 /// The policy for one direction and regime.
@@ -92,7 +95,11 @@ impl Evidence {
 impl Profile {
     /// A profile of these entries, measured on `machine`.
     pub fn new(machine: Machine, entries: Vec<Entry>) -> Self {
-        Self { machine, entries }
+        Self {
+            machine,
+            entries,
+            curves: Vec::new(),
+        }
     }
 
     /// Reads the profile at `path`.

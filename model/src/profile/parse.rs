@@ -5,6 +5,7 @@ use std::str::FromStr;
 use toml::de::{DeTable, DeValue};
 
 use super::{Entry, Evidence, Machine, Profile, VERSION};
+use crate::curve::{Curve, Point};
 use crate::{Direction, Key, Policy, Ratio, Regime, text};
 
 const CUT_OFF: &str = "it is cut off or is not a profile, since it has no [end] line; \
@@ -60,11 +61,18 @@ pub(super) fn profile(source: &str) -> Result<Profile, String> {
     let mut profile = Profile::default();
     let mut entries: Vec<(usize, Entry)> = Vec::new();
     for field in root
-        .table(&["version", "machine", "read", "write", "end"])?
+        .table(&["version", "machine", "read", "write", "curve", "end"])?
         .fields
     {
         match (field.name.as_str(), Direction::named(&field.name)) {
             ("machine", _) => profile.machine = machine(&field)?,
+            ("curve", _) => {
+                profile.curves = field
+                    .fields()?
+                    .iter()
+                    .map(curve)
+                    .collect::<Result<_, _>>()?
+            }
             ("end", _) if !field.fields()?.is_empty() => {
                 return Err(field.error("keys follow [end]; move them above it"));
             }
@@ -101,6 +109,33 @@ fn machine(field: &Field) -> Result<Machine, String> {
         device: name("device")?,
         filesystem: name("filesystem")?,
         block_size: number("block_size")?,
+    })
+}
+
+fn curve(field: &Field) -> Result<Curve, String> {
+    let table = field.table(&["device", "request_bytes", "points"])?;
+    let listed = table.require("points")?;
+    let point = |pair: &str| {
+        let number = |text: &str| {
+            text.parse()
+                .ok()
+                .filter(|number| (0.01..1e12).contains(number))
+        };
+        let (depth, rate) = pair.split_once(':')?;
+        Some(Point {
+            depth: number(depth)?,
+            rate: number(rate)?,
+        })
+    };
+    let points: Option<Vec<_>> = listed.text()?.split_whitespace().map(point).collect();
+    let points = points.filter(|points| points.is_sorted_by_key(|point| point.depth));
+    Ok(Curve {
+        device: table.require("device")?.text()?,
+        request_bytes: table.require("request_bytes")?.number()?,
+        points: points.ok_or_else(|| {
+            listed.error("points must be DEPTH:RATE by rising depth, such as \"1:900 4:3000\"")
+        })?,
+        depth: None,
     })
 }
 

@@ -1,6 +1,7 @@
 //! Writes a profile as commented TOML.
 
 use super::{Entry, Evidence, Machine, Profile, VERSION};
+use crate::curve::{Curve, Point};
 use crate::{Key, Ratio};
 
 pub(super) fn profile(profile: &Profile) -> String {
@@ -14,6 +15,9 @@ pub(super) fn profile(profile: &Profile) -> String {
         .entries
         .iter()
         .for_each(|each| entry(each, &mut lines));
+    for (each, number) in profile.curves.iter().zip(1..) {
+        curve(each, number, &mut lines);
+    }
     lines.push("\n# This line shows that the file is whole.\n[end]\n".into());
     lines.join("\n")
 }
@@ -42,6 +46,17 @@ fn machine(machine: &Machine, lines: &mut Vec<String>) {
     for (key, number) in [("cpus", cpus), ("block_size", block_size)] {
         lines.extend(number.map(|number| format!("{key} = {number}")));
     }
+}
+
+fn curve(curve: &Curve, number: u32, lines: &mut Vec<String>) {
+    let point = |point: &Point| format!("{:.2}:{:.2}", point.depth, point.rate);
+    let points: Vec<_> = curve.points.iter().map(point).collect();
+    lines.extend([
+        "\n# What a device gave at each depth, as DEPTH:RATE in requests a second.".into(),
+        format!("[curve.{number}]\ndevice = {}", quoted(&curve.device)),
+        format!("request_bytes = {}", curve.request_bytes),
+        format!("points = {}", quoted(&points.join(" "))),
+    ]);
 }
 
 fn entry(entry: &Entry, lines: &mut Vec<String>) {

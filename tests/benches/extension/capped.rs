@@ -11,7 +11,7 @@ use ringtune_model::Ratio;
 use ringtune_tests::pairs;
 
 use crate::queries::SCATTERED;
-use crate::rig::{Disk, HINTED, Rig, Rival, STOCK};
+use crate::rig::{Disk, Rig, Rival};
 
 const CAP: u32 = 3000;
 
@@ -74,10 +74,10 @@ fn run(rig: &Rig, rival: Rival, scans: u32) -> Result<[f64; 2]> {
     })
 }
 
-pub fn measure(rig: &Rig) -> Result<()> {
+pub fn measure(rig: &Rig, rivals: [Rival; 2]) -> Result<()> {
     rig.disk.set_cap(Some(CAP))?;
     for scans in [1, 8] {
-        let (rivals, mut results) = ([STOCK, HINTED], [Vec::new(), Vec::new()]);
+        let mut results = [Vec::new(), Vec::new()];
         pairs::interleave(rivals.len(), |rival| {
             results[rival].push(run(rig, rivals[rival], scans).expect("a run"));
             0.0

@@ -1,8 +1,9 @@
 //! PostgreSQL 18 with the extension and without. docs/benchmarks/extension.md gives the method.
 //!
-//! The parts are `cold`, `reports`, `tuned`, `own-disk`, `cached`, `pgbench` and `capped`. The name
-//! of a query measures only that one, cold.
+//! The parts are `cold`, `reports`, `tuned`, `own-disk`, `cached`, `pgbench`, `capped` and `agent`.
+//! The name of a query measures only that one, cold.
 
+mod agent;
 mod capped;
 mod queries;
 mod rig;
@@ -151,7 +152,10 @@ fn main() -> Result<()> {
         cold(&rig, Disk::Slow, BITMAP_SCAN, &TUNED);
     }
     if wanted("capped") {
-        capped::measure(&rig)?;
+        capped::measure(&rig, [STOCK, HINTED])?;
+    }
+    if wanted("agent") {
+        agent::measure(&rig)?;
     }
     if wanted("own-disk") {
         cold(

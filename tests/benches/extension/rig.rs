@@ -11,7 +11,8 @@ use ringtune_tests::slow_disk::{Filesystem, SlowDisk};
 
 use crate::queries::Query;
 
-const DEFAULT_IO: &str = "io_method = worker\nio_workers = 3\neffective_io_concurrency = 16";
+const DEFAULT_IO: &str = "io_method = worker\nio_workers = 3\neffective_io_concurrency = 16\n\
+    ringtune.agent_socket = ''";
 
 /// Each disk has a schema of this name.
 #[derive(Clone, Copy, PartialEq)]

@@ -4,9 +4,11 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use ringtune_model::Key;
 use ringtune_model::frame::{Command, Frame};
+use ringtune_model::{Key, Profile};
 use ringtune_tests::postgres::extension::Counts;
+use ringtune_tests::postgres::output;
+use ringtune_tests::product::ringtune;
 use ringtune_tests::service::{Agent, BRISK, wait_for, wait_until};
 use rustix::process::Signal;
 use uring_engine::wire::Request;
@@ -123,7 +125,7 @@ fn the_operators_commands_reach_the_scans_and_lapse_with_the_agent() {
 
 #[test]
 fn the_knee_of_a_capped_disk_is_found_kept_and_given_up_with_the_cap() {
-    let rig = Rig::start();
+    let mut rig = Rig::start();
     let is_at_knee = |rig: &Rig| rig.ordered().is_some_and(|depth| (1..8).contains(&depth));
     let has_knee = |rig: &Rig| {
         let name = rig.server.disk.device().file_name().unwrap().display();
@@ -137,6 +139,34 @@ fn the_knee_of_a_capped_disk_is_found_kept_and_given_up_with_the_cap() {
     });
     let counts = rig.scan("", 300);
     assert!(counts.hinted > 200 && counts.in_flight < 12.0, "{counts:?}");
+
+    // The next agent knows it from the profile, whose export has the depth too.
+    rig.agent.stop(Signal::TERM);
+    let name = rig.server.disk.device().file_name().unwrap().display();
+    let path = rig
+        .agent
+        .path(&format!("agent.state/profiles/device-{name}.toml"));
+    let saved = Profile::load(&path).unwrap();
+    assert!(saved.curves[0].points.len() > 1, "{saved:?}");
+    let export = output(ringtune(["profile", "export", "--format", "postgresql"]).arg(&path));
+    let depth = saved.entries[0].policy.depth;
+    assert!(
+        export
+            .unwrap()
+            .contains(&format!("ringtune.max_depth = {depth} "))
+    );
+    let known = "[curve.1]\nrequest_bytes = 8192\npoints = '1:500 2:1000 16:1000'";
+    fs::write(
+        &path,
+        format!("version = 1\n{known}\ndevice = '{name}'\n[end]"),
+    )
+    .unwrap();
+    rig.agent.start();
+    rig.agent.ask("freeze");
+    // Too few reads to teach it anything.
+    rig.scan("", 12);
+    assert_eq!(wait_for("the device has an order", || rig.ordered()), 3);
+    rig.agent.ask("thaw");
 
     rig.server.disk.set_cap(None).unwrap();
     wait_until("scans go deep again", || {

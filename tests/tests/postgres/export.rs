@@ -28,6 +28,10 @@ fn the_server_accepts_an_exported_profile() {
             current_setting('io_combine_limit'), current_setting('io_max_combine_limit')";
         assert_eq!(cluster.sql(shown).unwrap(), expected);
         assert_eq!(
+            cluster.sql("SHOW ringtune.max_depth").unwrap(),
+            depth.min(1000).to_string()
+        );
+        assert_eq!(
             cluster
                 .sql("SELECT count(error) FROM pg_file_settings")
                 .unwrap(),

@@ -135,3 +135,14 @@ fn dispatch_latency_leaves_out_the_disks_delay() {
         assert!(dispatch.quantile(0.9) < half, "{case}: {dispatch:?}");
     }
 }
+
+#[test]
+fn a_process_is_known_by_the_disk_that_its_ring_reads() {
+    let disk = SlowDisk::builder().size(16 << 20).start().unwrap();
+    let probes = Probes::attach(Target::ThisProcess).unwrap();
+    assert_eq!(probes.disk_of(std::process::id()), None);
+    let (device, mut ring) = (open_direct(disk.device()), Ring::new(1, 0));
+    ring.run(4, 1, |_| Request::read(&device, 8192, 0));
+    let found = probes.disk_of(std::process::id());
+    assert_eq!(found.as_deref(), Some(name_of(disk.device())));
+}

@@ -85,7 +85,7 @@ fn as_json(profile: &Profile) -> Value {
         value
     };
     let entries: Vec<_> = profile.entries.iter().map(entry).collect();
-    json!({ "machine": profile.machine, "entries": entries })
+    json!({ "machine": profile.machine, "entries": entries, "curves": profile.curves })
 }
 
 impl Export {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use ringtune_model::profile::Entry;
-use ringtune_model::{Policy, Profile, units};
+use ringtune_model::{Policy, Profile, text, units};
 use serde::Serialize;
 
 pub fn profile(profile: &Profile) -> String {
@@ -31,6 +31,21 @@ pub fn profile(profile: &Profile) -> String {
                 ));
             }
         }
+    }
+    for curve in &profile.curves {
+        let (device, size) = (
+            text::safe(&curve.device),
+            units::size(curve.request_bytes as f64),
+        );
+        let knee = curve.knee().map_or("not reached".into(), units::count);
+        lines.push(format!("\n{device}, with requests of {size}: knee {knee}"));
+        lines.extend(curve.points.iter().map(|point| {
+            let (depth, rate) = (units::count(point.depth), units::count(point.rate.round()));
+            format!(
+                "  depth {depth:5} {rate}/s, {}",
+                units::time(point.latency_ns())
+            )
+        }));
     }
     lines.join("\n") + "\n"
 }

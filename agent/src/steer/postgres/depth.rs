@@ -45,6 +45,11 @@ impl Scanners {
         }
     }
 
+    /// How many scans are really reading.
+    pub fn count(&self) -> u32 {
+        (self.weight.round() as u32).max(1)
+    }
+
     /// Shares `room` among the scans, of which `awake` have reported.
     ///
     /// Anyone can report, so scans count only as far as the probes saw their I/O.

@@ -1,4 +1,5 @@
-//! The devices that PostgreSQL's backends report on, as a group of tuned things.
+//! The devices that PostgreSQL's backends report on, as a group of tuned things. Its loop also
+//! keeps every device's knee up to date.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,7 +17,9 @@ use super::depth::{BLOCK_BYTES, Follower, SLICE, Scanners};
 use super::ledger::{Ledger, Sender};
 use super::link::{Link, Order};
 use crate::os::thread::lock;
-use crate::tuning::{Driver, Group, Kind, Knees, Mode, Pin, Program, Tuned};
+use crate::tuning::{
+    Claim, Claimant, Driver, Group, Kind, Knees, Load, Mode, Pin, Program, Room, Tuned,
+};
 
 /// The pace while nothing reads. The orders must be renewed twice a second.
 const RESTING: Duration = Duration::from_millis(250);
@@ -54,6 +57,23 @@ struct Member {
     sender: Sender,
     reported: Instant,
     driver: Driver<Scanners, Follower>,
+}
+
+impl Member {
+    /// Gives the scans their part of the room, beside the streams that are tuned on the device.
+    fn step(&mut self, knees: &Knees, mut load: Option<Load>, awake: usize) {
+        let (scanners, mut room) = (&mut self.driver.thing, knees.room(&self.name, BLOCK_BYTES));
+        if let Some(load) = load.as_mut().filter(|_| awake > 0) {
+            load.depth = (load.depth - knees.depth_of_streams(&self.name)).max(1.0);
+            let (depth, readers) = (load.depth, scanners.count());
+            let each = knees.claim(&self.name, Claimant::Scans, Claim { depth, readers });
+            if let (Room::Known(all), Some(each)) = (room, each) {
+                room = Room::Known(all.min(each * f64::from(readers)));
+            }
+        }
+        scanners.share(room, load, awake);
+        self.driver.step();
+    }
 }
 
 impl Devices {
@@ -186,15 +206,11 @@ impl Group for Devices {
             now - member.reported < FORGET || member.driver.tuner().is_pinned()
         });
         for (link, member) in &mut self.members {
-            let (awake, load) = (
-                awake.get(link).copied().unwrap_or(0),
-                ended.get(&member.name),
-            );
-            let room = self.knees.room(&member.name, BLOCK_BYTES);
             // A device's slice may outlast a look. One that the probes do not see has none.
+            let load = ended.get(&member.name);
             if load.is_some() || !self.knees.sees(&member.name) {
-                (member.driver.thing).share(room, load.copied().flatten(), awake);
-                member.driver.step();
+                let awake = awake.get(link).copied().unwrap_or(0);
+                member.step(&self.knees, load.copied().flatten(), awake);
             }
         }
         self.order();

@@ -35,6 +35,14 @@ pub fn settings(entry: &Entry, block_size: u64, version: u8) -> String {
         setting("maintenance_io_concurrency", concurrency.into(), "reload"),
         setting("io_combine_limit", combine, "reload"),
     ];
+    // The extension hints scattered blocks, of which a depth for long runs says little.
+    if entry.regime.source != Source::Cached && entry.regime.run_blocks <= 2 {
+        lines.push(setting(
+            "ringtune.max_depth",
+            concurrency.into(),
+            "reload (for the extension)",
+        ));
+    }
     if combine > DEFAULT_MAX_COMBINE {
         lines.push(setting(
             "io_max_combine_limit",
