@@ -1,46 +1,108 @@
 // Hooks: block_bio_queue, where the current task still says whose I/O this is; block_rq_issue and
-// block_rq_complete for ordinary devices; block_bio_complete for those that make no requests (dm,
-// md, zram). Records size, depth and latency for every device, and the target's share of it.
+// block_rq_complete for ordinary devices; block_getrq, which ends a wait for room;
+// block_bio_complete for those that make no requests (dm, md, zram). Records size, depth and
+// latency for every device, and the target's share of it.
+#include "account.h"
+#include "files.h"
 #include "histogram.h"
+#include "owner.h"
 #include "target.h"
-#include "worker.h"
+
+// With no more than this in flight, a request waits for no other.
+#define UNLOADED_DEPTH 4
+// A longer gap between a process's reads is a pause in its work.
+#define PAUSE_NS 100000000
+#define MAX_MERGED 256
 
 static __always_inline bool is_data(__u32 op_and_flags) {
     return (op_and_flags & REQ_OP_MASK) <= REQ_OP_WRITE;
 }
 
-static __always_inline struct device *device_of(struct gendisk *disk) {
-    __u32 number = disk->major << 20 | disk->first_minor;
-    struct device *device = bpf_map_lookup_elem(&rt_devices, &number);
+static __always_inline struct device *device_of(__u64 disk_address) {
+    struct gendisk *disk = (void *)disk_address;
+    disk_name name = {};
+    BPF_CORE_READ_STR_INTO(&name, disk, disk_name);
+    struct device *device = bpf_map_lookup_elem(&rt_devices, name);
     if (device)
         return device;
     struct device *blank = element(&rt_blank_device, 0);
     if (blank)
-        bpf_map_update_elem(&rt_devices, &number, blank, BPF_NOEXIST);
-    device = bpf_map_lookup_elem(&rt_devices, &number);
+        bpf_map_update_elem(&rt_devices, name, blank, BPF_NOEXIST);
+    device = bpf_map_lookup_elem(&rt_devices, name);
     if (device) {
+        device->bio_based = !peek(peek(disk->queue)->mq_ops);
         BPF_CORE_READ_INTO(&device->name, disk, disk_name);
-        device->bio_based = !address_of(disk->queue->mq_ops);
     }
     return device;
 }
 
-static __always_inline void begin(struct device *device, struct tracked *io, bool again) {
-    if (!again)
-        record(&device->shapes.depth, __sync_fetch_and_add(&device->in_flight, 1) + 1, 1);
-    io->begun_ns = bpf_ktime_get_ns();
+static __always_inline struct user_record *user_of(const struct tracked *io) {
+    return io->outside && io->owner == OWNER_TARGET ? user_at(io->user) : NULL;
+}
+
+__noinline int begin_block_io(struct device *device, struct tracked *io, int again) {
+    if (!device || !io)
+        return 0;
+    __u64 now = io->begun_ns = bpf_ktime_get_ns();
+    if (again)
+        return 0;
+    __u64 depth = __sync_fetch_and_add(&device->in_flight, 1) + 1;
+    record(&device->shapes.depth, depth, 1);
+    io->depth = at_most(depth, 0xffff);
+    struct user_record *user = io->flow == FLOW_READ ? user_of(io) : NULL;
+    if (user)
+        add(user->depth_sum, __sync_fetch_and_add(&user->in_flight, 1) + 1);
+    if (user && user->in_flight == 1 && !io->throttled && elapsed(user->last_ns, now) > PAUSE_NS)
+        user->last_ns = now;
+    return 0;
+}
+
+__noinline int credit_outside(struct tracked *io, __u64 now) {
+    if (!io)
+        return 0;
+    struct file_record *file = file_at(io->file);
+    if (file) {
+        add(file->outside_requests, 1);
+        add(file->outside_bytes, io->length);
+    }
+    struct user_record *user = user_of(io);
+    if (!user)
+        return 0;
+    add(user->requests[io->flow & 1], 1);
+    add(user->bytes[io->flow & 1], io->length);
+    add(user->throttled, io->throttled);
+    if (io->flow == FLOW_READ) {
+        add(user->in_flight, -1);
+        add(user->latency_ns, elapsed(io->begun_ns, now));
+        add(user->active_ns, elapsed(__sync_lock_test_and_set(&user->last_ns, now), now));
+    }
+    return 0;
+}
+
+// Tells the timed request that waits for this I/O, if there is one, when the device had it.
+static __always_inline void serve(const struct tracked *io, __u64 begun_ns, __u64 now) {
+    struct tracked *request = element(&rt_tracked, io->request);
+    if (request && request->key & HELD && request->begun_ns == io->request_begun_ns &&
+        io->owner == OWNER_TARGET) {
+        request->device_ns = begun_ns;
+        request->served_ns = now;
+    }
 }
 
 // Credits finished I/O to its device, to its ring, and to the request that waits for it.
-__noinline int end_block_io(struct device *device, struct tracked *io, int failed) {
-    if (!device || !io)
+__noinline int end_block_io(struct tracked *io, int failed) {
+    struct device *device = io ? device_of(io->disk) : NULL;
+    if (!device)
         return 0;
     __u64 now = bpf_ktime_get_ns(), latency = elapsed(io->begun_ns, now), bytes = io->length;
+    __u32 size_log = log2_of(bytes, sizeof io->length);
     add(device->in_flight, -1);
-    record(&device->shapes.size, bytes, 1);
+    record_at(false, &device->shapes.size, bytes, size_log, 1);
     record(&device->shapes.latency, latency, 1);
     if (failed)
         add(device->errors, 1);
+    else if (io->depth <= UNLOADED_DEPTH)
+        add_sample(&device->unloaded[io->flow & 1][size_class(size_log)], latency, 1);
     if (io->flow == FLOW_WRITE)
         add(device->written_bytes, bytes);
     if (io->owner == OWNER_KERNEL)
@@ -53,6 +115,7 @@ __noinline int end_block_io(struct device *device, struct tracked *io, int faile
     if (io->owner == OWNER_TARGET_BELOW)
         return 0;
 
+    add(device->throttled, io->throttled);
     struct ring *ring = ring_of(io);
     if (!ring)
         ring = element(&rt_rings, 0);
@@ -61,52 +124,31 @@ __noinline int end_block_io(struct device *device, struct tracked *io, int faile
         struct flow *flow = &ring->flows[io->flow & 1];
         add(flow->block_requests, 1);
         add(flow->block_bytes, bytes);
+        add(flow->throttled, io->throttled);
+        add(flow->outside_requests, io->outside);
+        add(flow->outside_bytes, io->outside * bytes);
         add_sample(&flow->device_latency, latency, 1);
     }
-    struct tracked *request = element(&rt_tracked, io->request);
-    if (request && request->key & HELD && request->begun_ns == io->request_begun_ns)
-        request->served_ns = now;
+    if (io->outside)
+        credit_outside(io, now);
+    serve(io, io->begun_ns, now);
     return 0;
 }
 
-// Names the ring, and if it can the request, for which the current task queues a bio.
-__noinline int attribute(struct tracked *io) {
+// If the current thread is inside a submit call, this shows that it has come so far.
+__noinline int note_block_step(int got_room) {
     struct task_struct *task = bpf_get_current_task_btf();
-    __u32 index = NOWHERE;
-    struct tracked *request = note_sign(task, &index);
-    if (!io)
-        return 0;
-    if (request) {
-        io->ring = request->ring;
-        io->ring_id = request->ring_id;
-    } else {
-        struct io_ring_ctx *ctx = task->io_uring->last;
-        struct ring_key key = {address_of(ctx), task->tgid};
-        __u32 *known = key.ctx ? bpf_map_lookup_elem(&rt_ring_index, &key) : NULL;
-        struct ring *ring = known ? element(&rt_rings, *known) : NULL;
-        if (!ring)
-            return 0;
-        io->ring = *known;
-        io->ring_id = ring->id;
-        bool submitting = ctx->cached_sq_head != ctx->rings->sq.head;
-        index = ring->last;
-        request = submitting ? element(&rt_tracked, index) : NULL;
-        if (!request || request->ring_id != ring->id || request->chained)
-            return 0;
-    }
-    if (request->kind != TRACKED_REQUEST)
-        return 0;
-    if (request->flow == FLOW_READ && io->flow == FLOW_READ)
-        request->missed = true;
-    // A buffered write or an fsync goes on working after its bios have ended.
-    if (request->weight && (request->flow == FLOW_READ || request->direct)) {
-        io->request = index;
-        io->request_begun_ns = request->begun_ns;
-    }
+    struct ring_key key = {address_of(task->io_uring->last), task->tgid};
+    __u32 *known = key.ctx ? bpf_map_lookup_elem(&rt_ring_index, &key) : NULL;
+    if (known && taken_in_call((void *)key.ctx))
+        note_step(element(&rt_rings, *known), got_room);
     return 0;
 }
 
-static __always_inline void reset(struct tracked *io, __u32 op_and_flags, __u32 bytes) {
+static __always_inline void reset(struct tracked *io, __u32 op_and_flags, __u32 bytes,
+                                  struct gendisk *disk) {
+    io->disk = address_of(disk);
+    io->outside = io->throttled = false;
     io->kind = TRACKED_BLOCK;
     io->flow = op_and_flags & REQ_OP_WRITE ? FLOW_WRITE : FLOW_READ;
     io->length = bytes;
@@ -128,22 +170,32 @@ int BPF_PROG(rt_bio_queue, struct bio *bio) {
         return 0;
     }
     bool again = was == HELD && io->kind == TRACKED_BLOCK;
-    reset(io, bio->bi_opf, bio->bi_iter.bi_size);
+    struct gendisk *disk = bio->bi_bdev->bd_disk;
+    reset(io, bio->bi_opf, bio->bi_iter.bi_size, disk);
     if (task->flags & PF_KTHREAD) {
         io->owner = OWNER_KERNEL;
+        attribute_released(io, address);
     } else if (is_target(task)) {
         // The list is set while a driver passes a bio on to the device below it.
         io->owner = address_of(task->bio_list) ? OWNER_TARGET_BELOW : OWNER_TARGET;
-        attribute(io);
+        attribute(io, address);
     }
 
-    struct gendisk *disk = bio->bi_bdev->bd_disk;
-    struct device *device = address_of(disk->queue->mq_ops) ? NULL : device_of(disk);
-    if (device)
-        begin(device, io, again);
+    bool takes_bios = !address_of(disk->queue->mq_ops);
+    struct device *device = takes_bios || io->throttled ? device_of(io->disk) : NULL;
+    if (device && io->throttled)
+        device->throttle_cgroup =
+            peek(peek(peek(io_cgroup_of_bio((void *)address)->css.cgroup)->kn)->id);
+    if (device && takes_bios)
+        begin_block_io(device, io, again);
     else
         io->key = address | LOOSE; // kept for the request that it will join
     return 0;
+}
+
+SEC("tp_btf/block_getrq")
+int rt_get_request(void *ctx) {
+    return note_block_step(true);
 }
 
 SEC("tp_btf/block_bio_complete")
@@ -152,7 +204,7 @@ int BPF_PROG(rt_bio_complete, struct request_queue *queue, struct bio *bio) {
     struct tracked *io = find_live(address_of(bio), TRACKED_BLOCK, &index);
     if (!io || !(io->key & HELD))
         return 0;
-    end_block_io(device_of(queue->disk), io, bio->bi_status);
+    end_block_io(io, bio->bi_status);
     release(io, address_of(bio));
     return 0;
 }
@@ -168,7 +220,13 @@ static __always_inline void inherit(struct tracked *io, struct bio *bio) {
         io->owner = OWNER_KERNEL;
         return;
     }
-    io->owner = source->owner;
+    // A multipath disk passes on the very bio that it has counted.
+    bool counted_above = first && first->key & HELD && first->owner == OWNER_TARGET;
+    io->owner = counted_above ? OWNER_TARGET_BELOW : source->owner;
+    io->outside = source->outside;
+    io->throttled = source->throttled;
+    io->file = source->file;
+    io->user = source->user;
     io->ring = source->ring;
     io->ring_id = source->ring_id;
     io->request = source->request;
@@ -183,7 +241,7 @@ int BPF_PROG(rt_rq_issue, struct request *rq) {
         return 0;
     __u64 was;
     __u32 index;
-    struct device *device = device_of(rq->q->disk);
+    struct device *device = device_of(address_of(rq->q->disk));
     struct tracked *io = device ? hold(address_of(rq), &index, &was) : NULL;
     if (!io) {
         count_lost();
@@ -192,10 +250,39 @@ int BPF_PROG(rt_rq_issue, struct request *rq) {
     // A requeue repeats the issue, and keeps its owner.
     bool again = was == HELD && io->kind == TRACKED_BLOCK;
     if (!again) {
-        reset(io, rq->cmd_flags, rq->__data_len);
+        reset(io, rq->cmd_flags, rq->__data_len, rq->q->disk);
         inherit(io, rq->bio);
     }
-    begin(device, io, again);
+    begin_block_io(device, io, again);
+    return note_block_step(false);
+}
+
+struct bio_walk {
+    struct bio *bio;
+    __u64 begun_ns;
+    __u64 now;
+};
+
+__noinline int end_merged(__u64 address, __u64 begun_ns, __u64 now) {
+    __u32 index;
+    struct tracked *io = find_live(address, TRACKED_BLOCK, &index);
+    if (!io)
+        return 0;
+    // A multipath disk reports the end of only the first bio of each request below it.
+    if (io->key & HELD)
+        end_block_io(io, false);
+    else
+        serve(io, begun_ns, now);
+    release(io, address);
+    return 0;
+}
+
+static long end_next_merged(__u32 step, struct bio_walk *walk) {
+    struct bio *bio = walk->bio;
+    if (!bio)
+        return 1;
+    end_merged((__u64)bio, walk->begun_ns, walk->now);
+    walk->bio = peek(bio->bi_next);
     return 0;
 }
 
@@ -208,7 +295,12 @@ int BPF_PROG(rt_rq_complete, struct request *rq, __u8 status, unsigned int bytes
     struct tracked *io = find_live(address_of(rq), TRACKED_BLOCK, &index);
     if (!io || !(io->key & HELD))
         return 0;
-    end_block_io(device_of(rq->q->disk), io, status);
+    end_block_io(io, status);
+    struct bio_walk walk = {(void *)address_of(rq->bio->bi_next), io->begun_ns, 0};
+    if (walk.bio) {
+        walk.now = bpf_ktime_get_ns();
+        bpf_loop(MAX_MERGED, end_next_merged, &walk, 0);
+    }
     release(io, address_of(rq));
     return 0;
 }

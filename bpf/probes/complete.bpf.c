@@ -70,14 +70,15 @@ __noinline int record_timings(struct ring *ring, struct tracked *request, __s64 
 
     record_weighted(&shapes->latency, latency, weight);
     record_stages(flow, request, now);
+    close_account(ring, request, now, at_once);
     if (config.slow_ns && latency >= config.slow_ns)
         report_outlier(request, result, now);
     if (result < 0 || !moves_data(request))
         return 0;
     record_weighted(&operation->size, result, weight);
     add_sample(&cell_of(shard, request, log2_of(result, sizeof(__u32)))->latency, latency, weight);
-    if (at_once && !request->direct && !request->missed && request->issued_ns) {
-        __u64 service = elapsed(request->begun_ns, request->issued_ns);
+    if (at_once && !request->direct && !request->missed && request->returned_ns) {
+        __u64 service = elapsed(request->begun_ns, request->returned_ns);
         record_weighted(&host->inline_service, service, weight);
         add_sample(&flow->inline_service, service, weight);
         add(flow->inline_bytes, result * weight);
@@ -100,15 +101,40 @@ __noinline int correct_skipped(struct ring *ring, struct tracked *request, __s64
     if (moves_data(request)) {
         add(flow->bytes, result - request->length);
         add(operation->bytes, result - request->length);
+        struct file_record *file = file_at(request->file);
+        if (file)
+            add(file->bytes, result - request->length);
     }
     return 0;
 }
 
-// The kernel publishes the ring's head only when a submit call ends. Until then, a completion
-// belongs to a request that was served on the spot.
-static __always_inline bool in_own_submit_call(const struct tracked *request,
-                                               struct io_ring_ctx *ctx) {
-    return peek(peek(ctx->rings)->sq.head) == request->batch;
+__noinline int record_failure(struct ring *ring, struct tracked *request, __u64 address,
+                              __s64 result) {
+    if (!ring || !request)
+        return 0;
+    struct failure_key key = {-result, request->opcode, request->flow == FLOW_APART};
+    struct failure *failure = bpf_map_lookup_elem(&rt_failures, &key);
+    if (!failure) {
+        struct failure blank = {};
+        bpf_map_update_elem(&rt_failures, &key, &blank, BPF_NOEXIST);
+        failure = bpf_map_lookup_elem(&rt_failures, &key);
+    }
+    if (!failure) {
+        count_lost();
+        return 0;
+    }
+    failure->pid = ring->pid;
+    __builtin_memcpy(failure->name, ring->name, sizeof failure->name);
+    failure->direct = request->direct;
+    struct file_record *file = request->direct ? file_at(request->file) : NULL;
+    if (file) {
+        struct io_rw *rw = (void *)address;
+        failure->offset = peek(rw->kiocb.ki_pos);
+        failure->length = peek(rw->len);
+        failure->device = file->device;
+    }
+    add(failure->count, 1);
+    return 0;
 }
 
 // The program counts a request that it had to wait for as in flight until it reads the completion.
@@ -124,15 +150,20 @@ static __always_inline void finish(__u64 ctx, __u64 address, __s64 result) {
     struct ring *ring = request ? ring_of(request) : NULL;
     if (!ring || ring->key.ctx != ctx)
         return;
+    if (result < 0)
+        record_failure(ring, request, address, result);
     if (request->key & LOOSE) {
         correct_skipped(ring, request, result);
         release(request, address);
         return;
     }
-    end_inline_attempt(ring);
+    // Inside its own submit call, a completion belongs to a request that was served on the spot.
+    bool in_call = taken_in_call((void *)ctx);
+    if (ring->issuing && in_call && request->path == PATH_INLINE)
+        end_inline_attempt(ring);
 
     bool plain = request->path == PATH_INLINE && !request->chained;
-    bool at_once = plain && in_own_submit_call(request, (void *)ctx);
+    bool at_once = plain && in_call && request->batch == (__u32)ring->calls;
     if (!at_once && request->flow != FLOW_APART)
         extend_run(ring, (void *)ctx);
     // In its own submit call a completion has both of the ring's locks, and every other writer of

@@ -26,6 +26,11 @@ static __always_inline __u64 at_most(__u64 value, __u64 limit) {
     return value;
 }
 
+// Under 512 bytes, and then each power of two.
+static __always_inline __u64 size_class(__u32 size_log) {
+    return at_most(size_log > 8 ? size_log - 8 : 0, SIZE_CLASSES - 1);
+}
+
 // For a caller that has the value's logarithm.
 static __always_inline __u64 bucket_of(__u64 value, __u32 log) {
     __u32 shift = log > 2 ? log - 2 : 0;

@@ -7,6 +7,7 @@
 #include <linux/types.h>
 
 #define PF_IO_WORKER 0x10
+#define PF_WQ_WORKER 0x20
 #define PF_KTHREAD 0x200000
 #define TASK_WAKEKILL 0x100
 
@@ -44,6 +45,8 @@ enum {
     OP_READ = 22,
     OP_WRITE = 23,
     OP_FADVISE = 24,
+    OP_SPLICE = 30,
+    OP_TEE = 33,
     OP_FTRUNCATE = 55,
     OP_READV_FIXED = 60,
     OP_WRITEV_FIXED = 61,
@@ -69,13 +72,72 @@ struct pid {
     struct upid numbers[1];
 };
 
+struct hlist_node {
+    struct hlist_node *next;
+};
+
+struct hlist_head {
+    struct hlist_node *first;
+};
+
+struct super_block {
+    __u32 s_dev;
+};
+
 struct inode {
     unsigned short i_mode;
+    struct super_block *i_sb;
+    unsigned long i_ino;
+    unsigned int i_nlink;
+    __u32 i_rdev;
+    __u32 i_generation;
+    struct hlist_head i_dentry;
+};
+
+struct qstr {
+    const unsigned char *name;
+};
+
+struct dentry {
+    struct dentry *d_parent;
+    struct qstr d_name;
+    struct hlist_node d_alias;
+};
+
+// The link to its inode used to lie in a union with a name.
+struct dentry___named {
+    union {
+        struct hlist_node d_alias;
+    } d_u;
+};
+
+struct vfsmount {
+    struct dentry *mnt_root;
+};
+
+struct mount {
+    struct mount *mnt_parent;
+    struct dentry *mnt_mountpoint;
+    struct vfsmount mnt;
+};
+
+struct path {
+    struct vfsmount *mnt;
+    struct dentry *dentry;
 };
 
 struct file {
     struct inode *f_inode;
     unsigned int f_flags;
+    struct path f_path;
+};
+
+struct address_space {
+    struct inode *host;
+};
+
+struct page {
+    struct address_space *mapping;
 };
 
 struct fdtable {
@@ -200,11 +262,51 @@ struct cgroup {
     struct kernfs_node *kn;
 };
 
+enum cgroup_subsys_id { io_cgrp_id };
+
 struct css_set {
+    struct cgroup_subsys_state *subsys[1];
     struct cgroup *dfl_cgrp;
 };
 
+struct sched_entity {
+    __u64 sum_exec_runtime;
+};
+
+struct sched_info {
+    unsigned long long run_delay;
+};
+
+typedef struct {
+    int counter;
+} atomic_t;
+
+struct signal_struct {
+    atomic_t live;
+};
+
+struct workqueue_struct {
+    char name[24];
+};
+
+struct pool_workqueue {
+    struct workqueue_struct *wq;
+};
+
+struct worker {
+    struct pool_workqueue *current_pwq;
+};
+
+struct kthread {
+    void *data;
+};
+
 struct task_struct {
+    struct sched_entity se;
+    struct sched_info sched_info;
+    unsigned long nvcsw;
+    __u64 start_time;
+    struct signal_struct *signal;
     unsigned int flags;
     int pid;
     int tgid;
@@ -223,6 +325,10 @@ struct io_cqe {
     int fd;
 };
 
+struct io_uring_sqe {
+    __u8 opcode;
+};
+
 struct io_uring_cqe {
     __s32 res;
 };
@@ -237,7 +343,12 @@ struct io_kiocb {
 };
 
 struct kiocb {
+    struct file *ki_filp;
     long long ki_pos;
+};
+
+struct iomap_dio {
+    struct kiocb *iocb;
 };
 
 // Lies at the start of a read or write request.
@@ -253,21 +364,35 @@ struct request_queue {
 };
 
 struct gendisk {
-    int major;
-    int first_minor;
     char disk_name[32];
     struct request_queue *queue;
 };
 
 struct block_device {
     struct gendisk *bd_disk;
+    __u32 bd_dev;
 };
 
 struct bvec_iter {
     unsigned int bi_size;
 };
 
+struct bio_vec {
+    struct page *bv_page;
+};
+
+struct blkcg {
+    struct cgroup_subsys_state css;
+};
+
+struct blkcg_gq {
+    struct blkcg *blkcg;
+};
+
 struct bio {
+    struct bio *bi_next;
+    struct bio_vec *bi_io_vec;
+    struct blkcg_gq *bi_blkg;
     struct block_device *bi_bdev;
     __u32 bi_opf;
     __u8 bi_status;

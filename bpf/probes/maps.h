@@ -35,9 +35,17 @@ ARRAY(rt_shapes, struct shapes, RINGS, 0);
 ARRAY(rt_tracked, struct tracked, TRACKED, BPF_F_MMAPABLE);
 // One bit for each process id, set for the target's processes.
 ARRAY(rt_members, __u64, PIDS / 64, BPF_F_MMAPABLE);
+// The same for those that have a ring and have not ended.
+ARRAY(rt_running, __u64, PIDS / 64, BPF_F_MMAPABLE);
+ARRAY(rt_files, struct file_record, FILES, BPF_F_MMAPABLE);
+ARRAY(rt_paths, struct file_path, FILES, 0);
+ARRAY(rt_users, struct user_record, USERS, BPF_F_MMAPABLE);
 ARRAY(rt_blank_device, struct device, 1, 0);
 HASH(rt_ring_index, struct ring_key, __u32, RINGS);
-HASH(rt_devices, __u32, struct device, DEVICES);
+// By name, since the paths of a multipath NVMe disk have no number.
+typedef char disk_name[32];
+HASH(rt_devices, disk_name, struct device, DEVICES);
+HASH(rt_failures, struct failure_key, struct failure, FAILURES);
 
 struct {
     __uint(type, BPF_MAP_TYPE_QUEUE);
@@ -50,7 +58,7 @@ struct {
     __uint(max_entries, 1 << 18);
 } rt_outliers __weak SEC(".maps");
 
-// Wakes the loader when `handed_over` is set.
+// Wakes the loader's thread.
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
     __uint(max_entries, 1 << 16); // a whole page on any architecture
@@ -94,6 +102,11 @@ static __always_inline __u64 word_at(const void *address) {
 
 // A field behind a pointer whose type the verifier does not know.
 #define peek(field) ((typeof(field))word_at(&(field)))
+
+static __always_inline void ring_bell(void) {
+    __u8 nothing = 0;
+    bpf_ringbuf_output(&rt_bell, &nothing, 1, BPF_RB_FORCE_WAKEUP);
+}
 
 static __always_inline void count_lost(void) {
     struct host *host = element(&rt_host, 0);

@@ -1,8 +1,9 @@
 // What submission and completion both do to a request's counters.
 #pragma once
 
+#include "account.h"
+#include "files.h"
 #include "histogram.h"
-#include "table.h"
 
 static __always_inline bool moves_data(const struct tracked *request) {
     return request->flow <= FLOW_WRITE;
@@ -30,10 +31,10 @@ static __always_inline struct operation *operation_of(struct shard *shard,
     return &shard->operations[request->flow == FLOW_APART][at_most(request->opcode, OPCODES - 1)];
 }
 
-// Classes are powers of two, rounded down: sizes from 512 bytes, depths from 1.
+// Classes are powers of two, rounded down: depths from 1, and sizes as in `size_class`.
 static __always_inline struct cell *cell_of(struct shard *shard, const struct tracked *request,
                                             __u32 size_log) {
-    __u64 size = at_most(size_log > 9 ? size_log - 9 : 0, SIZE_CLASSES - 1);
+    __u64 size = size_class(size_log);
     __u64 depth = at_most(request->depth_class, DEPTH_CLASSES - 1);
     __u64 path = at_most(request->path, PATHS - 1);
     return &shard->cells[request->flow & 1][request->direct & 1][path][size][depth];
@@ -55,6 +56,11 @@ static __always_inline void count_completed(struct ring *ring, const struct trac
         return;
     struct flow *flow = &ring->flows[request->flow % FLOWS];
     struct operation *operation = operation_of(shard, request);
+    struct file_record *file = moves_data(request) ? file_at(request->file) : NULL;
+    if (file) {
+        add(file->requests, 1);
+        add(file->bytes, result > 0 ? result : 0);
+    }
     if (result < 0) {
         add(flow->errors, 1);
         add(operation->errors, 1);
@@ -68,18 +74,10 @@ static __always_inline void count_completed(struct ring *ring, const struct trac
         record_at(alone, &shapes->size, result, size_log, 1);
         if (request->missed && !request->direct)
             add(cell->cache_misses, 1);
+    } else if (request->opcode == OP_SPLICE || request->opcode == OP_TEE) {
+        add(flow->bytes, result);
+        add(operation->bytes, result);
     }
     raise(alone, operation->completed, 1);
     raise(alone, flow->completed, 1);
-}
-
-// An inline attempt has no closing event, but it is over by the ring's next event.
-static __always_inline void end_inline_attempt(struct ring *ring) {
-    if (!ring->issuing)
-        return;
-    __u64 now = bpf_ktime_get_ns();
-    struct tracked *request = element(&rt_tracked, ring->last);
-    if (request && request->kind == TRACKED_REQUEST && request->ring_id == ring->id)
-        request->issued_ns = now;
-    ring->issuing = false;
 }

@@ -1,5 +1,6 @@
-// Hook: io_uring_submit_req (io_uring_submit_sqe before 6.4). Finds the request's ring, tells
-// file I/O from the rest, records the depth, and decides whether to time it.
+// Hooks: io_uring_submit_req (io_uring_submit_sqe before 6.4), and io_uring_req_failed for a
+// request that is rejected before that. Finds the request's ring, tells file I/O from the rest,
+// records the depth, and decides whether to time it.
 //
 // The kernel holds the ring's submission lock here, so fields that only this file writes need no
 // atomic operations.
@@ -10,8 +11,12 @@
 // A ring times about one request in this long, and never fewer than about 1 in MAX_PERIOD.
 #define TIMING_GAP_NS 200000
 #define MAX_PERIOD 128
+// A throttle makes a few requests wait very long, so for this long after one, all are timed.
+#define THROTTLED_NS 1000000000
 #define MAX_IOVECS 1024
 #define FILE_TAG_BITS 7
+// The loader is asked to recycle records each time that this many rings have been found.
+#define RINGS_TO_A_SWEEP 128
 
 // The index of the current process's record for this ring, made if need be; 0 if none is left.
 __noinline int discover_ring(__u64 ctx_address) {
@@ -37,7 +42,13 @@ __noinline int discover_ring(__u64 ctx_address) {
     ring->pid = visible_pid(task);
     ring->period = 1;
     BPF_CORE_READ_INTO(&ring->name, task, group_leader, comm);
-    __sync_lock_test_and_set(&ring->id, __sync_fetch_and_add(&host->ring_ids, 1) + 1);
+    __u64 *running = element(&rt_running, ring->pid / 64);
+    if (running)
+        __sync_fetch_and_or(running, 1ULL << ring->pid % 64);
+    __u32 id = __sync_fetch_and_add(&host->ring_ids, 1) + 1;
+    __sync_lock_test_and_set(&ring->id, id);
+    if (id % RINGS_TO_A_SWEEP == 0)
+        ring_bell();
     return bpf_map_update_elem(&rt_ring_index, &key, &index, BPF_ANY) ? 0 : index;
 }
 
@@ -68,7 +79,7 @@ static __always_inline bool is_upkeep(__u8 opcode) {
 }
 
 static __always_inline void classify(struct tracked *request, struct io_kiocb *req,
-                                     struct task_struct *task) {
+                                     struct task_struct *task, bool timed) {
     __u32 flow = read_write_flow(req->opcode);
     // The kernel sets this bit by itself on drained requests and on other operations.
     bool forced = flow != FLOW_APART &&
@@ -85,10 +96,15 @@ static __always_inline void classify(struct tracked *request, struct io_kiocb *r
     struct file *file = file_of(req, task);
     if (!file)
         return;
-    __u32 type = peek(peek(file->f_inode)->i_mode) & S_IFMT;
+    struct inode *inode = peek(file->f_inode);
+    __u32 type = peek(inode->i_mode) & S_IFMT;
     if (type == S_IFREG || type == S_IFBLK || type == S_IFDIR) {
         request->flow = flow;
         request->direct = flow != FLOW_UPKEEP && peek(file->f_flags) & O_DIRECT;
+        request->file = mark_file(file, inode, type);
+        struct file_record *record = timed ? file_at(request->file) : NULL;
+        if (record && !peek(inode->i_nlink))
+            record->deleted = true;
     }
 }
 
@@ -140,35 +156,41 @@ __noinline int start_timing(struct ring *ring, struct tracked *request, __u64 ct
         return 0;
     struct io_ring_ctx *ctx = (void *)ctx_address;
     struct task_struct *task = bpf_get_current_task_btf();
-    survey_pool(ring, address_of(task->io_uring->io_wq));
+    survey_pool(ring, address_of(task->io_uring->io_wq), false);
     ring->setup_flags = peek(ctx->flags);
     ring->sq_entries = peek(ctx->sq_entries);
     ring->cq_entries = peek(ctx->cq_entries);
     ring->timed++;
-    ring->issuing = true;
 
     __u64 period = ring->period;
+    ring->backlog.count += period;
+    ring->backlog.total +=
+        period *
+        at_most(peek(ctx->cached_cq_tail) - peek(peek(ctx->rings)->cq.head), ring->cq_entries);
+    struct file_record *file = request->flow != FLOW_APART ? file_at(request->file) : NULL;
+    if (file) {
+        file->ring = request->ring;
+        file->ring_id = request->ring_id;
+        file->io_cgroup = io_cgroup_of(task);
+    }
+    struct host *host = element(&rt_host, 0);
+    if (host && host->allowance) {
+        __u64 seen = __sync_fetch_and_add(&host->seen, period);
+        if (seen < host->allowance && seen + period >= host->allowance)
+            ring_bell();
+    }
     __u64 dither = bpf_get_prandom_u32();
     __u64 now = bpf_ktime_get_ns();
     if (!config.slow_ns) {
         __u64 wanted = period * TIMING_GAP_NS / (elapsed(ring->last_timed_ns, now) + 1);
         wanted = at_most(wanted, at_most(2 * period, MAX_PERIOD));
+        if (ring->released_ns && elapsed(ring->released_ns, now) < THROTTLED_NS)
+            wanted = 1;
         ring->period = wanted > 1 ? wanted - wanted / 4 + dither % (wanted / 2 + 1) : 1;
         ring->countdown = ring->period - 1;
-        ring->last_timed_ns = now;
     }
     request->weight = period;
-    request->started_ns = request->issued_ns = request->served_ns = 0;
-    request->begun_ns = now;
-    return 0;
-}
-
-static __always_inline __u64 file_requests_in_flight(const struct ring *ring) {
-    __u64 count = 0;
-#pragma unroll
-    for (int flow = 0; flow < FLOW_APART; flow++)
-        count += ring->flows[flow].submitted - ring->flows[flow].completed;
-    return count;
+    return open_account(ring, request, now);
 }
 
 // How many of the ring's latest awaited file completions the program has yet to read.
@@ -201,8 +223,8 @@ static __always_inline struct ring *ring_for(struct tracked *request, __u64 ctx,
     return ring;
 }
 
-SEC("tp_btf/io_uring_submit_req")
-int BPF_PROG(rt_submit, struct io_kiocb *req) {
+// `rejected` is the entry of a request that will fail at once, or null.
+static __always_inline int submit(struct io_kiocb *req, const struct io_uring_sqe *rejected) {
     struct task_struct *task = bpf_get_current_task_btf();
     if (!is_target(task))
         return 0;
@@ -214,6 +236,9 @@ int BPF_PROG(rt_submit, struct io_kiocb *req) {
         count_lost();
         return 0;
     }
+    // Old kernels can reject a linked request after its submit event.
+    if (was == HELD && rejected)
+        return 0;
     if (was == HELD)
         write_off(request);
     struct io_ring_ctx *context = req->ctx;
@@ -224,12 +249,23 @@ int BPF_PROG(rt_submit, struct io_kiocb *req) {
         count_lost();
         return 0;
     }
-    end_inline_attempt(ring);
+    ring->calls += context->cached_sq_head - context->rings->sq.head == 1;
+    if (ring->issuing)
+        end_inline_attempt(ring);
+    if (ring->posted_head != ring->posted_tail)
+        note_reading(ring, context->rings->cq.head);
     ring->last = index;
 
-    classify(request, req, task);
+    if (rejected) {
+        request->opcode = rejected->opcode;
+        request->path = PATH_INLINE;
+        request->flow = FLOW_APART;
+        request->direct = false;
+    } else {
+        classify(request, req, task, !ring->countdown);
+    }
     request->kind = TRACKED_REQUEST;
-    request->batch = context->rings->sq.head;
+    request->batch = ring->calls;
     request->chained =
         req->flags & (REQ_F_LINKS | REQ_F_IO_DRAIN) || address_of(context->submit_state.link.head);
     request->missed = false;
@@ -251,8 +287,8 @@ int BPF_PROG(rt_submit, struct io_kiocb *req) {
     if (!apart)
         record_at(true, &shapes->depth, depth, depth_log, 1);
 
-    bool skips = req->flags & REQ_F_CQE_SKIP;
-    if (skips || config.slow_ns)
+    bool skips = !rejected && req->flags & REQ_F_CQE_SKIP;
+    if (skips || (config.slow_ns && !rejected))
         describe(request, address);
     if (skips) {
         count_skipped(ring, request);
@@ -263,4 +299,14 @@ int BPF_PROG(rt_submit, struct io_kiocb *req) {
         start_timing(ring, request, address_of(context));
     }
     return 0;
+}
+
+SEC("tp_btf/io_uring_submit_req")
+int BPF_PROG(rt_submit, struct io_kiocb *req) {
+    return submit(req, NULL);
+}
+
+SEC("tp_btf/io_uring_req_failed")
+int BPF_PROG(rt_rejected, const struct io_uring_sqe *sqe, struct io_kiocb *req) {
+    return sqe ? submit(req, sqe) : 0;
 }

@@ -56,7 +56,7 @@ static __always_inline void release(struct tracked *slot, __u64 address) {
     barrier();
 #if defined(__TARGET_ARCH_x86)
     // Nobody else changes a held slot's key, and x86 keeps stores in order.
-    if (slot->key & HELD) {
+    if (slot->key == (address | HELD)) {
         slot->key = address;
         return;
     }

@@ -1,4 +1,5 @@
-// Hook: sched_process_fork. Keeps the set of target processes up to date as they fork.
+// Hooks: sched_process_fork and sched_process_exit. They keep the sets of target processes, and of
+// those with rings that are running, up to date.
 #include "target.h"
 
 #define NAMESPACE_LEVELS 32
@@ -46,5 +47,14 @@ int BPF_PROG(rt_fork, struct task_struct *parent, struct task_struct *child) {
         __sync_fetch_and_or(members, bit);
     else
         __sync_fetch_and_and(members, ~bit);
+    return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int BPF_PROG(rt_exit, struct task_struct *task) {
+    __u32 pid = task->signal->live.counter ? 0 : visible_pid(task);
+    __u64 *running = element(&rt_running, pid / 64), bit = 1ULL << pid % 64;
+    if (pid && running && *running & bit)
+        __sync_fetch_and_and(running, ~bit);
     return 0;
 }

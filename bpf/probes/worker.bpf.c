@@ -1,7 +1,7 @@
 // Hooks: io_uring_queue_async_work, for the hand-over to a worker, and whatever shows that the
 // worker has started: fentry on io_wq_submit_work where the host allows it, or else the first
 // tracepoint that fires inside the worker (here, or block_bio_queue in block.bpf.c).
-#include "histogram.h"
+#include "request.h"
 #include "worker.h"
 
 struct half {
@@ -26,17 +26,23 @@ static __always_inline struct half read_half(struct io_wq *pool, bool unbounded)
     return unbounded ? READ_HALF(node, acct[1]) : READ_HALF(node, acct[0]);
 }
 
-__noinline int survey_pool(struct ring *ring, __u64 pool_address) {
+static __always_inline bool survey_half(struct ring *ring, struct io_wq *pool, bool unbounded) {
+    struct half now = read_half(pool, unbounded);
+    struct pool_half *half = &ring->halves[unbounded];
+    half->live = now.live;
+    half->cap = now.cap;
+    if (now.live > half->peak)
+        half->peak = now.live;
+    return now.waiting && now.live >= now.cap;
+}
+
+__noinline int survey_pool(struct ring *ring, __u64 pool_address, int unbounded) {
     if (!ring || !pool_address)
         return false;
-    struct half used = read_half((void *)pool_address, ring->unbounded);
-    __u32 live = used.live + read_half((void *)pool_address, !ring->unbounded).live;
     ring->pool = pool_address;
-    ring->workers_live = live;
-    ring->workers_cap = used.cap;
-    if (live > ring->workers_peak)
-        ring->workers_peak = live;
-    return used.waiting && used.live >= used.cap;
+    bool bounded_is_full = survey_half(ring, (void *)pool_address, false);
+    bool unbounded_is_full = survey_half(ring, (void *)pool_address, true);
+    return unbounded ? unbounded_is_full : bounded_is_full;
 }
 
 // The signs below are attached only while requests are being handed over.
@@ -47,7 +53,7 @@ static __always_inline void ask_for_signs(struct tracked *request) {
     request->watch = host->watch;
     if (!host->handed_over) {
         host->handed_over = true;
-        bpf_ringbuf_output(&rt_bell, &host->handed_over, 1, BPF_RB_FORCE_WAKEUP);
+        ring_bell();
     }
 }
 
@@ -63,7 +69,13 @@ int BPF_PROG(rt_hand_over, struct io_kiocb *req, bool hashed) {
     if (request->path == PATH_INLINE) {
         request->path = PATH_FALLBACK;
         add(flow->fallback, 1);
+        // A direct request that has queued a bio comes back only from a device with no room.
+        if (request->direct && request->missed)
+            add(flow->turned_back, 1);
     }
+    struct shard *shard = shard_of(request);
+    if (shard)
+        add(operation_of(shard, request)->handed_over, 1);
     if (hashed)
         add(flow->serialized, 1);
     if (request->flow != FLOW_APART)
@@ -72,15 +84,15 @@ int BPF_PROG(rt_hand_over, struct io_kiocb *req, bool hashed) {
         request->queued_ns = 1; // any value marks it, as this event can repeat
         return 0;
     }
-    if (request->flow != FLOW_APART) {
-        // The flags follow the list node; their type changed in 6.11, their place never.
-        __u64 flags = word_at((void *)address_of(req) +
-                              bpf_core_field_offset(struct io_kiocb, work) + sizeof(void *));
-        ring->unbounded = (flags & IO_WQ_WORK_UNBOUND) != 0;
-        struct task_struct *task = bpf_get_current_task_btf();
-        bool full = survey_pool(ring, address_of(task->io_uring->io_wq));
-        add_sample(&flow->at_cap, full && !hashed, request->weight);
-    }
+    // The flags follow the list node; their type changed in 6.11, their place never.
+    __u64 flags = word_at((void *)address_of(req) + bpf_core_field_offset(struct io_kiocb, work) +
+                          sizeof(void *));
+    struct task_struct *task = bpf_get_current_task_btf();
+    bool full = survey_pool(ring, address_of(task->io_uring->io_wq), flags & IO_WQ_WORK_UNBOUND);
+    add_sample(&flow->at_cap, full && !hashed, request->weight);
+    if (ring->last == index && taken_in_call((void *)ring->key.ctx))
+        end_inline_attempt(ring);
+    request->bio_ns = request->served_ns = 0;
     request->queued_ns = bpf_ktime_get_ns();
     return 0;
 }

@@ -3,9 +3,9 @@
 
 #include "table.h"
 
-// Copies the size and cap of a thread's pool to its ring. True if work is waiting in a pool that
-// can grow no further.
-int survey_pool(struct ring *ring, __u64 pool_address);
+// Copies the size and cap of a thread's pool to its ring. True if work is waiting in the half
+// that is named, and that can grow no further.
+int survey_pool(struct ring *ring, __u64 pool_address, int unbounded);
 
 static __always_inline __u64 request_of_work(__u64 work) {
     return work - bpf_core_field_offset(struct io_kiocb, work);

@@ -53,10 +53,12 @@ pub(crate) fn reason(error: &(dyn std::error::Error + 'static)) -> String {
         .map(ToString::to_string)
         .collect::<Vec<_>>()
         .join("\n");
-    // A log ends with the objection, and then a line of statistics.
-    let objection = text
-        .split_once("\nprocessed ")
-        .and_then(|(log, _)| log.lines().next_back());
+    // A log ends with the objection, and then lines of statistics.
+    let objection = text.split_once("\nprocessed ").and_then(|(log, _)| {
+        log.lines().rfind(|line| {
+            !line.starts_with("stack depth") && !line.starts_with("verification time")
+        })
+    });
     match (system, objection) {
         // A program that lacked only a descriptor has passed, and its log holds no objection.
         (Some(system), _) if system.raw_os_error() == Some(libc::EMFILE) => system.to_string(),

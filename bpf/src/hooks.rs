@@ -8,7 +8,7 @@ use aya::{Btf, Ebpf};
 use ringtune_model::kernel::Missing;
 
 use crate::error::reason;
-use crate::signs::Signs;
+use crate::switches::{Group, Link, Switches};
 use crate::{Error, Target};
 
 const FENTRY: &str = "io_wq_submit_work";
@@ -31,7 +31,12 @@ const SUBMIT: &[Pair] = &[
 
 /// Hooks that stand or fall together, and the figure that is lost with them. Ends come before
 /// beginnings, so that nothing is seen to begin and never to end.
-const OPTIONAL: [(&str, &[Pair]); 4] = [
+const OPTIONAL: [(&str, &[Pair]); 6] = [
+    (
+        "errors of rejected requests",
+        &[("rt_rejected", "io_uring_req_failed")],
+    ),
+    ("queue_full_ns", &[("rt_get_request", "block_getrq")]),
     ("cq_overflows", &[("rt_overflow", "io_uring_cqe_overflow")]),
     (
         "errors of cancelled chains",
@@ -88,8 +93,7 @@ pub struct Attached {
     pub hooks: Vec<Hook>,
     pub missing: Vec<Missing>,
     pub dispatch_source: Option<&'static str>,
-    /// The programs that only a hand-over needs, each with its link.
-    pub signs: Signs,
+    pub switches: Switches,
 }
 
 pub struct Attacher<'a> {
@@ -104,6 +108,7 @@ impl Attacher<'_> {
         if matches!(target, Target::Process(_)) {
             self.require(&[("rt_fork", "sched_process_fork")])?;
         }
+        self.require(&[("rt_exit", "sched_process_exit")])?;
         self.require(COMPLETE)?;
         self.require(&[("rt_hand_over", "io_uring_queue_async_work")])?;
         for (figure, pairs) in OPTIONAL {
@@ -188,22 +193,23 @@ impl Attacher<'_> {
     }
 
     fn attach_one(&mut self, name: &'static str, hook: &str) -> Result<(), String> {
-        let is_sign =
-            [CACHED_READ, SWITCH].contains(&hook) || FILESYSTEM_SIGNS.contains(&(name, hook));
+        let group = match hook {
+            CACHED_READ | SWITCH => Group::Signs,
+            _ if FILESYSTEM_SIGNS.contains(&(name, hook)) => Group::Signs,
+            _ if ["rt_submit", "rt_rejected"].contains(&name) => Group::Beginnings,
+            _ if hook.starts_with("io_") => Group::Ends,
+            _ => Group::Always,
+        };
         let outcome = match self.ebpf.program_mut(name) {
             Some(Program::BtfTracePoint(program)) => program
                 .load(hook, self.btf)
-                .and_then(|()| program.attach())
-                .map(|link| {
-                    self.outcome
-                        .signs
-                        .extend(is_sign.then_some((name, Some(link))))
-                }),
+                .and_then(|()| program.attach().map(Link::Tracepoint)),
             Some(Program::FEntry(program)) => program
                 .load(hook, self.btf)
-                .and_then(|()| program.attach().map(drop)),
+                .and_then(|()| program.attach().map(Link::Function)),
             _ => Err(ProgramError::UnexpectedProgramType),
         };
+        let outcome = outcome.map(|link| self.outcome.switches.add(name, group, link));
         outcome.map_err(|error| match error {
             ProgramError::Btf(_) => "this kernel does not have it".to_owned(),
             error => reason(&error),

@@ -10,8 +10,15 @@ use ringtune_model::kernel;
 
 pub const BUCKETS: usize = ringtune_model::Histogram::BUCKETS;
 pub const OPCODES: usize = 80;
-pub const SIZE_CLASSES: usize = 12;
+pub const SIZE_CLASSES: usize = 13;
 pub const DEPTH_CLASSES: usize = 10;
+
+pub const PATH_BYTES: usize = 512 + 256;
+const POSTED: usize = 16;
+
+pub const NAMING_DEVICE: u32 = 0;
+pub const NAMING_CUT: u32 = 1;
+pub const NAMING_FILESYSTEM: u32 = 2;
 
 pub const TARGET_PROCESSES: u64 = 0;
 pub const TARGET_CGROUP: u64 = 1;
@@ -51,6 +58,12 @@ unsafe impl Plain for Device {}
 unsafe impl Plain for Tracked {}
 // SAFETY: as above.
 unsafe impl Plain for Outlier {}
+// SAFETY: as above.
+unsafe impl Plain for FileRecord {}
+// SAFETY: as above.
+unsafe impl Plain for UserRecord {}
+// SAFETY: as above.
+unsafe impl Plain for Failure {}
 
 #[repr(C)]
 pub struct Sum {
@@ -71,7 +84,7 @@ pub struct Flow {
     depth_sum: AtomicU64,
     direct: AtomicU64,
     forced: AtomicU64,
-    completed: AtomicU64,
+    pub completed: AtomicU64,
     bytes: AtomicU64,
     cache_hits: AtomicU64,
     cache_misses: AtomicU64,
@@ -80,6 +93,13 @@ pub struct Flow {
     serialized: AtomicU64,
     block_requests: AtomicU64,
     block_bytes: AtomicU64,
+    outside_requests: AtomicU64,
+    outside_bytes: AtomicU64,
+    throttled: AtomicU64,
+    turned_back: AtomicU64,
+    blocked_ns: AtomicU64,
+    queue_full_ns: AtomicU64,
+    parts: [AtomicU64; kernel::Part::ALL.len()],
     latency: Sum,
     dispatch: Sum,
     inline_service: Sum,
@@ -87,6 +107,24 @@ pub struct Flow {
     reap: Sum,
     device_latency: Sum,
     at_cap: Sum,
+}
+
+#[repr(C)]
+pub struct Thread {
+    _tid: AtomicU32,
+    pub cpu: AtomicU32,
+    _counters: [AtomicU64; 2],
+    span_ns: AtomicU64,
+    running_ns: AtomicU64,
+    runnable_ns: AtomicU64,
+    _step: [AtomicU64; 3],
+}
+
+#[repr(C)]
+pub struct PoolHalf {
+    live: AtomicU32,
+    peak: AtomicU32,
+    cap: AtomicU32,
 }
 
 #[repr(C)]
@@ -104,10 +142,13 @@ pub struct Ring {
     pub timed: AtomicU64,
     pub overflows: AtomicU64,
     pub pool: AtomicU64,
-    pub workers_live: AtomicU32,
-    pub workers_peak: AtomicU32,
-    pub workers_cap: AtomicU32,
-    _unbounded: AtomicU32,
+    pub halves: [PoolHalf; 2],
+    pub calls: AtomicU64,
+    _released_ns: AtomicU64,
+    pub backlog: Sum,
+    pub thread: Thread,
+    _watching: [AtomicU64; 3],
+    _posted: [[AtomicU64; 3]; POSTED],
     pub name: [AtomicU8; 16],
     pub flows: [Flow; 4],
     pub disk: [AtomicU8; 32],
@@ -133,6 +174,7 @@ pub struct Operation {
     pub completed: AtomicU64,
     pub bytes: AtomicU64,
     pub errors: AtomicU64,
+    pub handed_over: AtomicU64,
 }
 
 pub type Grid = [[Cell; DEPTH_CLASSES]; SIZE_CLASSES];
@@ -146,10 +188,12 @@ pub struct Shard {
 #[repr(C)]
 pub struct Host {
     pub rings_used: AtomicU64,
-    _ring_ids: AtomicU64,
+    pub ring_ids: AtomicU64,
     pub lost: AtomicU64,
     pub handed_over: AtomicU64,
     pub watch: AtomicU64,
+    pub seen: AtomicU64,
+    pub allowance: AtomicU64,
     pub dispatch: Histogram,
     pub handover: Histogram,
     pub inline_service: Histogram,
@@ -168,7 +212,53 @@ pub struct Device {
     pub target_requests: AtomicU64,
     pub target_bytes: AtomicU64,
     pub kernel_bytes: AtomicU64,
+    pub throttled: AtomicU64,
+    pub throttle_cgroup: AtomicU64,
+    pub unloaded: [[Sum; SIZE_CLASSES]; 2],
     pub shapes: Shapes,
+}
+
+#[repr(C)]
+pub struct FileRecord {
+    pub key: AtomicU64,
+    pub ready: AtomicU32,
+    pub pid: AtomicU32,
+    pub device: AtomicU32,
+    pub naming: AtomicU32,
+    pub deleted: AtomicU32,
+    _last_user: [AtomicU32; 3],
+    _io_cgroup: AtomicU64,
+    pub requests: AtomicU64,
+    pub bytes: AtomicU64,
+    pub outside_requests: AtomicU64,
+    pub outside_bytes: AtomicU64,
+}
+
+#[repr(C)]
+pub struct UserRecord {
+    pub key: AtomicU64,
+    pub ready: AtomicU32,
+    pub pid: AtomicU32,
+    pub name: [AtomicU8; 16],
+    pub requests: [AtomicU64; 2],
+    pub bytes: [AtomicU64; 2],
+    pub throttled: AtomicU64,
+    _in_flight: AtomicU64,
+    pub depth_sum: AtomicU64,
+    pub latency_ns: AtomicU64,
+    pub active_ns: AtomicU64,
+    _last_ns: AtomicU64,
+}
+
+#[repr(C)]
+pub struct Failure {
+    pub count: AtomicU64,
+    pub pid: AtomicU32,
+    pub direct: AtomicU32,
+    pub offset: AtomicU64,
+    pub length: AtomicU64,
+    pub device: AtomicU64,
+    pub name: [AtomicU8; 16],
 }
 
 #[repr(C)]
@@ -184,14 +274,17 @@ pub struct Tracked {
     pub opcode: AtomicU8,
     pub flow: AtomicU8,
     pub path: AtomicU8,
-    _marks: [AtomicU8; 5],
+    _marks: [AtomicU8; 7],
+    _file: [AtomicU16; 2],
     pub begun_ns: AtomicU64,
     pub queued_ns: AtomicU64,
     pub started_ns: AtomicU64,
     _issued_ns: AtomicU64,
     pub served_ns: AtomicU64,
     pub offset: AtomicU64,
-    pub fd: AtomicU64,
+    pub fd: AtomicU32,
+    _tid: AtomicU32,
+    _account: [AtomicU64; 4],
 }
 
 #[repr(C)]
@@ -215,6 +308,26 @@ impl Sum {
         kernel::Sum {
             count: self.count.load(Relaxed),
             total: self.total.load(Relaxed),
+        }
+    }
+}
+
+impl Thread {
+    pub fn read(&self) -> kernel::Threads {
+        kernel::Threads {
+            span_ns: self.span_ns.load(Relaxed),
+            running_ns: self.running_ns.load(Relaxed),
+            runnable_ns: self.runnable_ns.load(Relaxed),
+        }
+    }
+}
+
+impl PoolHalf {
+    pub fn read(&self) -> kernel::Workers {
+        kernel::Workers {
+            live: self.live.load(Relaxed),
+            peak: self.peak.load(Relaxed),
+            cap: self.cap.load(Relaxed),
         }
     }
 }
@@ -264,6 +377,13 @@ impl Flow {
         flow.inline_bytes = self.inline_bytes.load(Relaxed);
         flow.block_requests = self.block_requests.load(Relaxed);
         flow.block_bytes = self.block_bytes.load(Relaxed);
+        flow.outside_requests = self.outside_requests.load(Relaxed);
+        flow.outside_bytes = self.outside_bytes.load(Relaxed);
+        flow.throttled = self.throttled.load(Relaxed);
+        flow.turned_back = self.turned_back.load(Relaxed);
+        flow.blocked_ns = self.blocked_ns.load(Relaxed);
+        flow.queue_full_ns = self.queue_full_ns.load(Relaxed);
+        flow.time_ns = kernel::Parts::new(|part| self.parts[part as usize].load(Relaxed));
         flow.latency = self.latency.read();
         flow.dispatch = self.dispatch.read();
         flow.inline = self.inline_service.read();

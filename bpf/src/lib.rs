@@ -14,17 +14,22 @@
 //! # Ok::<(), ringtune_bpf::Error>(())
 //! ```
 
+mod budget;
 mod cast;
 mod error;
+mod files;
 mod hooks;
+mod host;
+mod keeper;
 mod layout;
+mod ledger;
 mod load;
 mod names;
 mod outliers;
 mod probes;
 mod rings;
 mod shared;
-mod signs;
+mod switches;
 mod tables;
 mod target;
 

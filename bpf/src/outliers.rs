@@ -83,7 +83,7 @@ impl Outliers {
             name,
             operation: names::opcode(request.opcode.load(Relaxed).into()),
             path: Path::ALL[usize::from(request.path.load(Relaxed)) % Path::ALL.len()],
-            fd: request.fd.load(Relaxed).cast_signed(),
+            fd: request.fd.load(Relaxed).cast_signed().into(),
             offset: request.offset.load(Relaxed).cast_signed(),
             size_bytes: request.length.load(Relaxed).into(),
             latency_ns: until_ns.saturating_sub(begun),

@@ -5,19 +5,21 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::fd::RawFd;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use aya::maps::MapError;
-use ringtune_model::kernel::{Device, Outlier, Snapshot, Sum, Totals};
+use ringtune_model::kernel::{Device, Estimator, Outlier, Snapshot, Sum, Totals};
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::files::Files;
 use crate::hooks::{Attached, descriptors, recursion_misses};
+use crate::host::Throttles;
+use crate::keeper::Keeper;
 use crate::load::{load, share, take};
 use crate::outliers::Outliers;
 use crate::rings::{Retention, Rings};
 use crate::shared::Shared;
-use crate::signs::Keeper;
 use crate::{Error, Hook, Target, layout, tables};
 
 /// More than the probes' buffer holds, so one call can empty it and none runs for ever.
@@ -38,6 +40,9 @@ pub struct Options {
     /// Stay small: follow 16,384 requests at once instead of 65,536, keep rows for 64 rings that
     /// have ended instead of 256, and let go of a process's quiet rings beyond its latest 16.
     pub compact: bool,
+    /// Watch no more than about 20,000 requests a second. Beyond that the ring probes rest between
+    /// short spells, and snapshots are estimates. The block probes stay on.
+    pub light: bool,
 }
 
 impl Options {
@@ -67,7 +72,7 @@ impl Options {
 /// Attached probes. They come off when this is dropped or the process ends, however it ends.
 pub struct Probes {
     /// Owns the programs, and so keeps the descriptors in `programs` open.
-    _keeper: Keeper,
+    keeper: Keeper,
     programs: Vec<RawFd>,
     attached: Attached,
     attached_ns: u64,
@@ -75,7 +80,11 @@ pub struct Probes {
     host: Shared<layout::Host>,
     shards: Shared<layout::Shard>,
     devices: tables::Devices,
-    rings: Mutex<Rings>,
+    failures: tables::Failures,
+    rings: Arc<Mutex<Rings>>,
+    files: Mutex<Files>,
+    throttles: Mutex<Throttles>,
+    estimator: Option<Mutex<Estimator>>,
     outliers: Option<Mutex<Outliers>>,
 }
 
@@ -94,7 +103,8 @@ impl Probes {
         let outliers = options
             .slow
             .map(|_| Outliers::open(&mut ebpf, options.slow_ns(), attached_ns));
-        let signs = std::mem::take(&mut attached.signs);
+        let switches = std::mem::take(&mut attached.switches);
+        let rings = Arc::new(Mutex::new(Rings::open(&mut ebpf, options.retention())?));
         Ok(Self {
             attached,
             attached_ns,
@@ -102,10 +112,20 @@ impl Probes {
             host: share(&ebpf, "rt_host")?,
             shards: share(&ebpf, "rt_shards")?,
             devices: take(&mut ebpf, "rt_devices")?,
-            rings: Mutex::new(Rings::open(&mut ebpf, options.retention())?),
+            failures: take(&mut ebpf, "rt_failures")?,
+            rings: Arc::clone(&rings),
+            files: Mutex::new(Files::open(&mut ebpf, 4 * options.retention().rows)?),
+            throttles: Mutex::default(),
+            estimator: options.light.then(Mutex::default),
             outliers: outliers.transpose()?.map(Mutex::new),
             programs: descriptors(&ebpf),
-            _keeper: Keeper::start(ebpf, signs, options.linger(&target))?,
+            keeper: Keeper::start(
+                ebpf,
+                switches,
+                rings,
+                options.linger(&target),
+                options.light,
+            )?,
         })
     }
 
@@ -114,7 +134,20 @@ impl Probes {
         &self.attached.hooks
     }
 
-    /// The target's counters so far. It takes no system call.
+    /// How long light probes have rested so far, unless they are resting now. While this stays the
+    /// same, [`Probes::totals`] miss nothing.
+    pub fn rested_ns(&self) -> Option<u64> {
+        let (rested_ns, resting) = self.keeper.rests(now_ns());
+        (!resting).then_some(rested_ns)
+    }
+
+    /// Keeps light probes from beginning a rest for this long.
+    pub fn hold(&self, time: Duration) {
+        self.keeper
+            .hold(now_ns().saturating_add(time.as_nanos().try_into().unwrap_or(u64::MAX)));
+    }
+
+    /// The target's counters so far, with nothing added for rests. It takes no system call.
     pub fn totals(&self) -> Totals {
         self.shown(lock(&self.rings).totals(self.rings_used()))
     }
@@ -141,22 +174,33 @@ impl Probes {
 
     /// The block devices' figures so far, at a fraction of a snapshot's cost.
     pub fn devices(&self) -> Result<Vec<Device>, Error> {
-        tables::devices(&self.devices).map_err(unreadable)
+        tables::devices(&self.devices, &mut lock(&self.throttles)).map_err(unreadable)
     }
 
     /// Everything so far. It also recycles the records of processes that have exited, so a program
     /// that stays attached should call it every second or so.
     pub fn snapshot(&self) -> Result<Snapshot, Error> {
-        self.read_rings()
+        // Held throughout, so that the estimator gets snapshots in their order.
+        let estimator = self.estimator.as_ref().map(lock);
+        let seen = self
+            .read_rings()
             .and_then(|rings| self.add_host(rings))
-            .map_err(unreadable)
+            .map_err(unreadable)?;
+        Ok(match estimator {
+            Some(mut estimator) => estimator.estimate(seen),
+            None => seen,
+        })
     }
 
     /// Brings a snapshot up to date, and gives the interval. While no ring is in use this leaves
     /// their rows unread, so that idle rings cost next to nothing.
     pub fn advance(&self, last: &mut Snapshot) -> Result<Snapshot, Error> {
-        let totals = self.totals();
-        if !totals.since(&last.totals).is_idle() || lock(&self.rings).is_sweep_due(now_ns()) {
+        let (totals, now_ns) = (self.totals(), now_ns());
+        let has_rested = self.keeper.rests(now_ns).0 > 0;
+        if has_rested
+            || !totals.since(&last.totals).is_idle()
+            || lock(&self.rings).is_sweep_due(now_ns)
+        {
             let earlier = std::mem::replace(last, self.snapshot()?);
             return Ok(last.since_dropping(earlier));
         }
@@ -190,7 +234,8 @@ impl Probes {
         let (mut snapshot, mut rings) = (Snapshot::default(), lock(&self.rings));
         rings.recycle(self.rings_used(), now_ns())?;
         let totals;
-        (snapshot.rings, totals, snapshot.uring.shapes) = rings.read(self.rings_used())?;
+        (snapshot.rings, totals, snapshot.uring.shapes) =
+            rings.read(self.rings_used(), now_ns())?;
         snapshot.set_totals(self.shown(totals));
         for ring in &mut snapshot.rings {
             ring.totals = self.shown(ring.totals);
@@ -201,7 +246,10 @@ impl Probes {
     /// Fills in the rest.
     fn add_host(&self, mut snapshot: Snapshot) -> Result<Snapshot, MapError> {
         let host = &self.host[0];
-        snapshot.elapsed_ns = now_ns() - self.attached_ns;
+        let now_ns = now_ns();
+        snapshot.elapsed_ns = now_ns - self.attached_ns;
+        snapshot.unwatched_ns = self.keeper.rests(now_ns).0;
+        snapshot.estimated = snapshot.unwatched_ns > 0;
         snapshot.idle_ns = idle_ns()
             .zip(self.idle_at_attach_ns)
             .map(|(now, then)| now.saturating_sub(then));
@@ -212,7 +260,11 @@ impl Probes {
         let shards = &self.shards[..self.shards.len().min(self.rings_used() + 1)];
         snapshot.operations = tables::operations(host, shards);
         snapshot.table = tables::cells(shards);
-        snapshot.block = tables::devices(&self.devices)?;
+        snapshot.block = tables::devices(&self.devices, &mut lock(&self.throttles))?;
+        snapshot.errors = tables::failures(&self.failures)?;
+        let mut files = lock(&self.files);
+        snapshot.files = files.files(&snapshot.totals, now_ns);
+        snapshot.outside = files.users(now_ns);
 
         let uring = &mut snapshot.uring;
         uring.dispatch_source = self.attached.dispatch_source.map(str::to_owned);
@@ -246,12 +298,12 @@ fn unreadable(error: MapError) -> Error {
     Error::refused("read the probes' maps", &error)
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The probes' clock.
-fn now_ns() -> u64 {
+pub(crate) fn now_ns() -> u64 {
     let now = clock_gettime(ClockId::Monotonic);
     now.tv_sec.cast_unsigned() * 1_000_000_000 + now.tv_nsec.cast_unsigned()
 }

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use aya::Ebpf;
@@ -11,14 +12,13 @@ use ringtune_model::kernel::{Ring, Shapes, Totals, Workers};
 use crate::layout::{self, Plain};
 use crate::load::{share, take};
 use crate::shared::Shared;
-use crate::target::is_running;
 use crate::{Error, names};
 
 /// No probe sees a ring close. So a ring that has been quiet for this long gives up its record when
 /// records run short, or when its process has too many newer ones.
 const QUIET_NS: u64 = 10_000_000_000;
 /// A record is closed for this long before it is reused, so that no probe still has it in hand.
-const GRACE_NS: u64 = 100_000_000;
+pub const GRACE_NS: u64 = 100_000_000;
 /// While no ring is in use, ended processes are looked for only this often.
 const SWEEP_NS: u64 = 10_000_000_000;
 
@@ -38,6 +38,10 @@ pub struct Rings {
     shapes: Array<MapData, [u8; SHAPES_BYTES]>,
     index: aya::maps::HashMap<MapData, [u64; 2], u32>,
     free: Queue<MapData, u32>,
+    /// A bit for each process with a ring that has not ended.
+    running: Shared<AtomicU64>,
+    /// By index, for rings with file requests in flight: their count of events, and since when.
+    progress: HashMap<usize, (u64, u64)>,
     /// Closed records, by index.
     closing: HashMap<usize, Closing>,
     /// The rows of the latest recycled rings. Older ones count only in the totals.
@@ -64,6 +68,8 @@ impl Rings {
             shapes: take(ebpf, "rt_shapes")?,
             index: take(ebpf, "rt_ring_index")?,
             free: take(ebpf, "rt_free_rings")?,
+            running: share(ebpf, "rt_running")?,
+            progress: HashMap::new(),
             closing: HashMap::new(),
             remembered: VecDeque::new(),
             retention,
@@ -115,11 +121,27 @@ impl Rings {
     }
 
     /// Every ring's row, and the totals and shapes of the whole target.
-    pub fn read(&self, used: usize) -> Result<(Vec<Ring>, Totals, Shapes), MapError> {
-        let rows = self
-            .counters(used)
-            .map(|(index, totals)| self.row(index, totals));
-        let mut rows = rows.collect::<Result<Vec<_>, _>>()?;
+    pub fn read(
+        &mut self,
+        used: usize,
+        now_ns: u64,
+    ) -> Result<(Vec<Ring>, Totals, Shapes), MapError> {
+        let (mut rows, mut progress) = (Vec::new(), HashMap::new());
+        for (index, totals) in self.counters(used) {
+            let (mut row, file) = (self.row(index, totals)?, totals.file());
+            if totals.in_flight > 0 && !row.exited {
+                let events = file.submitted + file.completed;
+                let since_ns = match self.progress.get(&index) {
+                    Some(&(known, since_ns)) if known == events => since_ns,
+                    _ if file.completed == 0 => self.records[index].last_timed_ns.load(Relaxed),
+                    _ => now_ns,
+                };
+                progress.insert(index, (events, since_ns));
+                row.stalled_ns = now_ns.saturating_sub(since_ns);
+            }
+            rows.push(row);
+        }
+        self.progress = progress;
         let totals = self.sum(rows.iter().map(|row| row.totals));
         let mut shapes = self.recycled_shapes.clone();
         rows.iter().for_each(|row| shapes.merge(&row.shapes));
@@ -137,36 +159,32 @@ impl Rings {
     pub fn recycle(&mut self, used: usize, now_ns: u64) -> Result<(), MapError> {
         self.swept_ns = now_ns;
         let crowded = self.open_records(used).count() > self.records.len() / 2;
-        let mut running = HashMap::new();
-        let mut has_ended =
-            |pid| pid != 0 && !*running.entry(pid).or_insert_with(|| is_running(pid));
-        self.recycled_by_process.retain(|pid, _| !has_ended(*pid));
+        let ended = |pid| has_ended(&self.running, pid);
+        self.recycled_by_process.retain(|pid, _| !ended(*pid));
         for row in &mut self.remembered {
             row.exited |= !self.recycled_by_process.contains_key(&row.pid);
         }
 
-        let mut counters: Vec<_> = self.counters(used).collect();
-        counters.sort_by_cached_key(|(index, _)| {
-            Reverse(self.records[*index].last_timed_ns.load(Relaxed))
-        });
+        let mut open: Vec<_> = self.open_records(used).map(|(index, _)| index).collect();
+        open.sort_by_cached_key(|index| Reverse(self.records[*index].last_timed_ns.load(Relaxed)));
         let mut held = HashMap::<_, usize>::new();
-        for (index, totals) in counters {
+        for index in open {
             let record = &self.records[index];
             let pid = record.pid.load(Relaxed);
-            let exited = has_ended(pid);
+            let exited = has_ended(&self.running, pid);
             let rank = held.entry(pid).or_default();
             *rank += 1;
             let surplus = crowded || *rank > self.retention.per_process;
-            let settled = exited || unfinished(&totals) == 0;
+            let settled = || exited || unfinished(&counters_of(record)) == 0;
             let quiet = now_ns.saturating_sub(record.last_timed_ns.load(Relaxed)) > QUIET_NS;
             match self.closing.get_mut(&index) {
                 Some(closing) => {
                     closing.exited |= exited;
-                    if settled && now_ns - closing.since_ns > GRACE_NS {
-                        self.free(index, totals)?;
+                    if settled() && now_ns.saturating_sub(closing.since_ns) > GRACE_NS {
+                        self.free(index)?;
                     }
                 }
-                None if exited || (surplus && quiet && settled) => {
+                None if exited || (surplus && quiet && settled()) => {
                     // The key is absent if the probe found the index full.
                     let _ = self
                         .index
@@ -186,11 +204,38 @@ impl Rings {
         Ok(())
     }
 
-    fn free(&mut self, index: usize, mut totals: Totals) -> Result<(), MapError> {
+    /// Counts as over, with no result, every request whose end the probes will not see.
+    pub fn write_off(&self, tracked: &[layout::Tracked]) {
+        for request in tracked {
+            let key = request.key.load(Acquire);
+            if key & layout::HELD == 0 || request.kind.load(Relaxed) != layout::TRACKED_REQUEST {
+                continue;
+            }
+            let record = self.records.get(usize::from(request.ring.load(Relaxed)));
+            let owner =
+                record.filter(|record| record.id.load(Relaxed) == request.ring_id.load(Relaxed));
+            let flow = usize::from(request.flow.load(Relaxed));
+            // A bio that has just taken the slot has not yet marked it as its own.
+            if let Some(flow) = owner.and_then(|record| record.flows.get(flow))
+                && flow.completed.load(Relaxed) < flow.submitted.load(Relaxed)
+            {
+                flow.completed.fetch_add(1, Relaxed);
+                request.key.store(key & !layout::HELD, Relaxed);
+            }
+        }
+    }
+
+    fn free(&mut self, index: usize) -> Result<(), MapError> {
+        let mut totals = counters_of(&self.records[index]);
+        self.add_workers(index, &mut totals);
         self.lost += unfinished(&totals);
         totals.in_flight = 0;
         let row = self.row(index, totals)?;
-        totals.workers = None;
+        (
+            totals.workers,
+            totals.bounded_workers,
+            totals.unbounded_workers,
+        ) = (None, None, None);
         self.recycled_totals += totals;
         self.recycled_shapes.merge(&row.shapes);
         if !row.exited {
@@ -237,25 +282,35 @@ impl Rings {
         }
         self.open_records(used).map(move |(index, record)| {
             let mut totals = counters_of(record);
-            let cap = record.workers_cap.load(Relaxed);
-            if cap > 0
-                && freshest
-                    .get(&pool_of(record))
-                    .is_some_and(|best| best.1 == index)
+            if freshest
+                .get(&pool_of(record))
+                .is_some_and(|best| best.1 == index)
             {
-                let live = if self.has_exited(index) {
-                    0
-                } else {
-                    record.workers_live.load(Relaxed)
-                };
-                totals.workers = Some(Workers {
-                    live,
-                    peak: record.workers_peak.load(Relaxed),
-                    cap,
-                });
+                self.add_workers(index, &mut totals);
             }
             (index, totals)
         })
+    }
+
+    fn add_workers(&self, index: usize, totals: &mut Totals) {
+        let mut halves = self.records[index]
+            .halves
+            .each_ref()
+            .map(layout::PoolHalf::read);
+        if self.has_exited(index) {
+            halves.iter_mut().for_each(|half| half.live = 0);
+        }
+        let [bounded, unbounded] = halves;
+        if bounded.cap == 0 {
+            return;
+        }
+        let mut used = Workers::default();
+        halves
+            .into_iter()
+            .filter(|half| half.peak > 0)
+            .for_each(|half| used += half);
+        totals.workers = Some(if used.peak > 0 { used } else { bounded });
+        (totals.bounded_workers, totals.unbounded_workers) = (Some(bounded), Some(unbounded));
     }
 
     fn row(&self, index: usize, totals: Totals) -> Result<Ring, MapError> {
@@ -269,6 +324,7 @@ impl Rings {
         row.setup = names::setup(record.setup_flags.load(Relaxed));
         row.sq_entries = record.sq_entries.load(Relaxed);
         row.cq_entries = record.cq_entries.load(Relaxed);
+        row.cpu = Some(record.thread.cpu.load(Relaxed));
         row.totals = totals;
         row.shapes = shapes.map(|shapes| shapes.read()).unwrap_or_default();
         Ok(row)
@@ -283,10 +339,19 @@ fn counters_of(record: &layout::Ring) -> Totals {
     totals.in_flight = file.submitted.saturating_sub(file.completed);
     totals.timed = record.timed.load(Relaxed);
     totals.cq_overflows = record.overflows.load(Relaxed);
+    totals.calls = record.calls.load(Relaxed);
+    totals.backlog = record.backlog.read();
+    totals.threads = record.thread.read();
     totals
 }
 
-fn unfinished(totals: &Totals) -> u64 {
+/// Of a process outside our PID namespace, which has the id 0, this is never known.
+fn has_ended(running: &[AtomicU64], pid: u32) -> bool {
+    let word = running.get(pid as usize / 64).filter(|_| pid != 0);
+    word.is_some_and(|word| word.load(Relaxed) >> (pid % 64) & 1 == 0)
+}
+
+pub fn unfinished(totals: &Totals) -> u64 {
     totals.in_flight
         + totals
             .other

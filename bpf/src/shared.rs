@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::Release;
 
 use aya::maps::Map;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
@@ -48,13 +48,13 @@ impl<T: Plain> Shared<T> {
         Ok(Self { start, length })
     }
 
-    /// Sets every byte of one element to zero.
+    /// Sets every byte of one element to zero. Its first word, which may be its key, goes last.
     pub fn clear(&self, index: usize) {
         let words = ptr::from_ref(&self[index]).cast::<AtomicU64>();
         // SAFETY: `T` is aligned to 8 bytes, so it is a whole number of words, all of them
         // atomics for which zero is valid.
         let words = unsafe { slice::from_raw_parts(words, size_of::<T>() / 8) };
-        words.iter().for_each(|word| word.store(0, Relaxed));
+        words.iter().rev().for_each(|word| word.store(0, Release));
     }
 }
 

@@ -63,6 +63,16 @@ impl Target {
         Ok([kind, cgroup, namespace])
     }
 
+    /// The processes that belong to it now.
+    pub fn processes(&self) -> Vec<u32> {
+        match self {
+            Self::ThisProcess => vec![std::process::id()],
+            Self::Process(root) => descendants(*root).into_iter().collect(),
+            Self::Cgroup(path) => members(path),
+            Self::All => all_processes().collect(),
+        }
+    }
+
     /// Marks the processes that belong to the target now. The fork probe must be attached already,
     /// so that none is born unseen.
     pub(crate) fn enrol(&self, members: &[AtomicU64]) {
@@ -87,7 +97,7 @@ impl Target {
 
 /// Whether a process exists and has not ended.
 ///
-/// The service asks this of every process with a ring, up to once a second, so it avoids /proc.
+/// The service asks this of every steered process, so it avoids /proc.
 pub fn is_running(pid: u32) -> bool {
     let Some(pid) = i32::try_from(pid).ok().and_then(Pid::from_raw) else {
         return false;
@@ -114,10 +124,24 @@ fn status_field(pid: u32, label: &str) -> Option<u32> {
         .ok()
 }
 
+fn all_processes() -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+fn members(cgroup: &Path) -> Vec<u32> {
+    let own = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    own.lines()
+        .flat_map(str::parse)
+        .chain(below.flat_map(|entry| members(&entry.path())))
+        .collect()
+}
+
 fn descendants(root: u32) -> HashSet<u32> {
     let mut children = HashMap::<u32, Vec<u32>>::new();
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    for pid in entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()) {
+    for pid in all_processes() {
         if let Some(parent) = status_field(pid, "PPid:") {
             children.entry(parent).or_default().push(pid);
         }

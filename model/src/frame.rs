@@ -36,6 +36,8 @@ pub struct Frame {
     pub kernel: Option<Snapshot>,
     /// Why `kernel` is absent.
     pub unprobed: Option<String>,
+    /// One sentence on what limits the target now.
+    pub limit: Option<String>,
     /// The findings that hold now.
     pub findings: Vec<Finding>,
     /// Lines for the user, each given in one frame only.

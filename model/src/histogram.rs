@@ -119,16 +119,43 @@ impl Histogram {
         (count > 0).then(|| self.sum as f64 / count as f64)
     }
 
-    /// The lowest value of the bucket that holds quantile `q` (0 to 1), so a size that is a power
-    /// of two is exact and anything else reads at most 20% low.
+    /// Quantile `q` (0 to 1). It is exact where the values are all alike or powers of two, and
+    /// otherwise reads at most 20% low.
     pub fn quantile(&self, q: f64) -> Option<u64> {
         let rank = ((q * self.count() as f64).ceil() as u64).max(1);
         let mut seen = 0u64;
-        let reached = |(_, count): &(u64, u64)| {
+        let reached = |count: &u64| {
             seen = seen.saturating_add(*count);
             seen >= rank
         };
-        self.buckets().find(reached).map(|(floor, _)| floor)
+        let index = self.buckets.iter().position(reached)?;
+        Some(self.least_mean(index))
+    }
+
+    /// What the sum and the maximum tell of the mean of a bucket that is not empty.
+    fn least_mean(&self, index: usize) -> u64 {
+        let (floor, count) = (Self::floor(index), u128::from(self.buckets[index]));
+        let ceiling = |index| (Self::floor(index + 1) - 1).min(self.max);
+        let left_if_others_are = |value: &dyn Fn(usize) -> u64| {
+            let others = (0..Self::BUCKETS).filter(|other| *other != index);
+            others.fold(u128::from(self.sum), |left, other| {
+                left.saturating_sub(u128::from(self.buckets[other]) * u128::from(value(other)))
+            })
+        };
+        // Sizes are mostly powers of two, with one odd size above them.
+        let mean = match left_if_others_are(&Self::floor) == count * u128::from(self.max) {
+            true => self.max,
+            false => (left_if_others_are(&ceiling) / count) as u64,
+        };
+        mean.min(ceiling(index)).max(floor)
+    }
+
+    /// Adds the values of `other`, each `factor` times.
+    pub(crate) fn merge_scaled(&mut self, other: &Self, factor: f64) {
+        let scaled = |count: &u64| (*count as f64 * factor).round() as u64;
+        let mut more = Self::from_parts(other.buckets.iter().map(scaled), 0, other.max);
+        more.sum = (other.mean().unwrap_or(0.0) * more.count() as f64).round() as u64;
+        self.merge(&more);
     }
 
     /// The lowest value and the count of each bucket that is not empty, in ascending order.
@@ -232,6 +259,20 @@ mod tests {
         );
         assert_eq!((summary.p50, summary.p99), (448, 896));
         assert_eq!(Histogram::default().distribution(), None);
+    }
+
+    #[test]
+    fn an_odd_size_is_not_rounded_down_to_its_bucket() {
+        let odd = [15 << 10; 500];
+        for others in [&[][..], &[4096; 300], &[100]] {
+            let histogram = of(odd.iter().chain(others).copied());
+            let median = histogram.quantile(0.5).unwrap();
+            assert!(((15 << 10) - 1..=15 << 10).contains(&median), "{median}");
+        }
+        assert_eq!(
+            of(odd.into_iter().chain([4096; 600])).quantile(0.5),
+            Some(4096)
+        );
     }
 
     #[test]

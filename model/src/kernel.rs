@@ -1,9 +1,13 @@
 //! What the probes saw in the kernel: the `kernel` object of every report and frame.
 //!
-//! Counts are exact. Timings of io_uring requests are sampled, and each sample is weighted by the
+//! Counts are exact, unless [`Snapshot::estimated`] says otherwise. Timings of io_uring requests are sampled, and each sample is weighted by the
 //! requests that it stands for, so a busy ring counts for as much as it should beside a quiet one.
 
+mod estimate;
+mod failures;
+mod files;
 mod rows;
+mod time;
 mod totals;
 
 use std::borrow::Borrow;
@@ -13,8 +17,12 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Histogram;
+pub use estimate::Estimator;
+pub use failures::{DirectRequest, Failure};
+pub use files::{DiskUser, File};
 use rows::Row;
-pub use rows::{Cell, Device, Operation, Outlier, Path, Process, Ring, Shapes};
+pub use rows::{Cell, Device, Operation, Outlier, Path, Process, Ring, Shapes, Unloaded};
+pub use time::{Part, Parts, Threads};
 pub use totals::{Flow, Sum, Totals, Workers};
 
 /// Everything since the probes were attached or, after [`Snapshot::since`], in an interval.
@@ -24,6 +32,10 @@ pub use totals::{Flow, Sum, Totals, Workers};
 pub struct Snapshot {
     /// The time that it covers.
     pub elapsed_ns: u64,
+    /// The part of it in which light probes did not watch the rings.
+    pub unwatched_ns: u64,
+    /// Whether there was such a part, so that the counts of io_uring requests are estimates.
+    pub estimated: bool,
     /// The time that the host's cores spent idle, added up, if the host tells.
     pub idle_ns: Option<u64>,
     /// The target's file and block-device I/O through io_uring.
@@ -38,6 +50,14 @@ pub struct Snapshot {
     pub table: Vec<Cell>,
     /// The host's block devices that were active.
     pub block: Vec<Device>,
+    /// Failed requests of every kind.
+    pub errors: Vec<Failure>,
+    /// The files that were read or written. JSON has the busiest, and then one row for the rest.
+    #[serde(serialize_with = "files::save_files")]
+    pub files: Vec<File>,
+    /// The target's processes that used a disk without io_uring. JSON has the busiest.
+    #[serde(serialize_with = "files::save_users")]
+    pub outside: Vec<DiskUser>,
     /// Events known to be missed.
     pub lost: u64,
     /// What this host cannot measure, and why.
@@ -63,6 +83,8 @@ pub struct Uring {
     /// Size and depth of every request, and latency of the timed ones.
     #[serde(flatten)]
     pub shapes: Shapes,
+    /// The mean life of a request, until the program read its completion, by part.
+    pub time_ns: Option<Parts>,
     /// The share of requests that were timed, from 0 to 1.
     pub timed_share: Option<f64>,
     /// Whether some went untimed, so that the true maximum of a timing may be higher.
@@ -108,6 +130,8 @@ impl Snapshot {
         let (now, then) = (&self.uring, &earlier.uring);
         let mut interval = Self {
             elapsed_ns: self.elapsed_ns.saturating_sub(earlier.elapsed_ns),
+            unwatched_ns: self.unwatched_ns.saturating_sub(earlier.unwatched_ns),
+            estimated: self.unwatched_ns > earlier.unwatched_ns,
             idle_ns: self
                 .idle_ns
                 .map(|idle| idle.saturating_sub(earlier.idle_ns.unwrap_or(0))),
@@ -126,6 +150,9 @@ impl Snapshot {
             operations: rows_since(&self.operations, &earlier.operations),
             table: rows_since(&self.table, &earlier.table),
             block: rows_since(&self.block, &earlier.block),
+            errors: rows_since(&self.errors, &earlier.errors),
+            files: rows_since(&self.files, &earlier.files),
+            outside: rows_since(&self.outside, &earlier.outside),
             lost: self.lost.saturating_sub(earlier.lost),
             missing: self.missing.clone(),
         };
@@ -142,6 +169,7 @@ impl Snapshot {
         uring.in_flight = totals.in_flight;
         uring.forced_async = file.forced_async;
         uring.fallback_async = file.fallback_async;
+        uring.time_ns = file.mean_time_ns();
         uring.timed_share = Sum {
             count: totals.submitted(),
             total: totals.timed,
@@ -167,6 +195,25 @@ impl Snapshot {
         let mut processes: Vec<_> = by_process.into_values().collect();
         processes.sort_by_key(|process| Reverse(process.totals.submitted()));
         processes
+    }
+
+    /// Keeps the rows of the `count` busiest rings, and adds up the rest in one with the id 0.
+    pub fn keep_busiest_rings(&mut self, count: usize) {
+        if self.rings.len() <= count + 1 {
+            return;
+        }
+        let rank = |ring: &Ring| Reverse((ring.totals.file().bytes, ring.totals.submitted()));
+        self.rings.sort_by_cached_key(rank);
+        let mut rest = Ring {
+            name: format!("({} other rings)", self.rings.len() - count),
+            ..Ring::default()
+        };
+        for ring in self.rings.drain(count..) {
+            rest.totals += ring.totals;
+            rest.shapes.merge(&ring.shapes);
+        }
+        self.rings.sort_by_key(|ring| ring.id);
+        self.rings.push(rest);
     }
 
     /// The mean number of the host's cores that were idle.

@@ -43,6 +43,9 @@ fn main() {
     if wanted("reads") {
         reads(&file, &sleeper);
     }
+    if wanted("light") {
+        light(&file);
+    }
     if wanted("bystanders") {
         bystanders(&file, &sleeper);
     }
@@ -162,6 +165,36 @@ fn reads(file: &File, sleeper: &Sleeper) {
         let title = format!("A cached 8 KiB read, {batch} to a call");
         on_one_core(|| compare(&title, &cases, || step_ns(&mut burst)));
     }
+}
+
+/// Light probes cost only in their spells, so this measures the share of the time that those take.
+fn light(file: &File) {
+    let mut options = Options::default();
+    options.light = true;
+    let probes = Probes::attach_with(Target::ThisProcess, &options).expect("the probes attach");
+    let (mut ring, mut offsets) = (Ring::new(16, DEFERRED), scan());
+    let mut watched_share = || {
+        let (before, start) = (probes.snapshot().expect("a snapshot"), Instant::now());
+        while start.elapsed() < Duration::from_millis(1060) {
+            ring.submit(
+                offsets
+                    .by_ref()
+                    .take(16)
+                    .map(|offset| Request::read(file, BLOCK_BYTES, offset)),
+            );
+            ring.reap_all(16);
+        }
+        let seen = probes.snapshot().expect("a snapshot").since(&before);
+        100.0 - 100.0 * seen.unwatched_ns as f64 / seen.elapsed_ns as f64
+    };
+    // The first round spends what was saved up.
+    watched_share();
+    let Ratio {
+        median, low, high, ..
+    } = median((0..rounds()).map(|_| watched_share()));
+    println!(
+        "Light probes watch cached 8 KiB reads {median:.1}% of the time ({low:.1} to {high:.1})"
+    );
 }
 
 /// Programs that use no io_uring meet the tracepoints that stand in for fentry.

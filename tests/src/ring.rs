@@ -1,7 +1,7 @@
 //! A bare ring, for the requests that neither the engine nor fio will make.
 #![expect(unsafe_code, reason = "calls liburing")]
 
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::sync::LazyLock;
 use std::{io, mem, ptr};
 
@@ -33,6 +33,8 @@ pub struct Request {
     length: u32,
     offset: u64,
     flags: u32,
+    /// The descriptor that a splice reads.
+    source: RawFd,
 }
 
 impl Request {
@@ -46,6 +48,7 @@ impl Request {
             length: bytes,
             offset,
             flags: 0,
+            source: 0,
         }
     }
 
@@ -85,6 +88,34 @@ impl Request {
         }
     }
 
+    /// A splice from a file to a pipe.
+    pub fn splice(file: &impl AsRawFd, pipe: &impl AsRawFd, bytes: u32) -> Self {
+        Self {
+            opcode: sys::IORING_OP_SPLICE,
+            address: 0,
+            source: file.as_raw_fd(),
+            ..Self::read(pipe, bytes, u64::MAX)
+        }
+    }
+
+    /// A timeout that fires at once.
+    pub fn timeout() -> Self {
+        static NOW: [u64; 2] = [0, 1];
+        Self {
+            opcode: sys::IORING_OP_TIMEOUT,
+            address: NOW.as_ptr().expose_provenance(),
+            ..Self::read(&-1, 1, 0)
+        }
+    }
+
+    /// A request with an opcode that no kernel has.
+    pub fn unknown() -> Self {
+        Self {
+            opcode: 250,
+            ..Self::read(&-1, 0, 0)
+        }
+    }
+
     /// The same, with these `IOSQE_` flags as well.
     #[must_use]
     pub fn with(mut self, flags: u32) -> Self {
@@ -117,6 +148,13 @@ impl Ring {
         Self(raw)
     }
 
+    /// Takes note of what another process has submitted to this ring.
+    pub fn catch_up(&mut self) {
+        // SAFETY: the ring is set up, so this points into its mapping, and nobody is submitting.
+        let tail = unsafe { self.0.sq.ktail.read_volatile() };
+        (self.0.sq.sqe_head, self.0.sq.sqe_tail) = (tail, tail);
+    }
+
     /// Registers one file.
     pub fn register(&mut self, file: &impl AsRawFd) {
         // SAFETY: the ring is set up, and the kernel reads the one descriptor during the call.
@@ -136,7 +174,7 @@ impl Ring {
     pub fn submit(&mut self, requests: impl IntoIterator<Item = Request>) {
         for request in requests {
             // SAFETY: the ring is set up, and the entry is ours until it is submitted. A request
-            // points only into `BUFFER` or to leaked memory.
+            // points only into `BUFFER` or to memory that is never freed.
             unsafe {
                 let sqe = sys::io_uring_get_sqe(&mut *self.0);
                 assert!(!sqe.is_null(), "the submission queue is full");
@@ -150,6 +188,7 @@ impl Ring {
                 let address = ptr::with_exposed_provenance(request.address);
                 sys::io_uring_prep_rw(opcode, sqe, fd, address, length, offset);
                 (*sqe).flags = request.flags as u8;
+                (*sqe).__liburing_anon_5.splice_fd_in = request.source;
             }
         }
         // SAFETY: the ring is set up.
@@ -173,6 +212,14 @@ impl Ring {
         }
     }
 
+    /// Runs `count` requests in batches of `batch`, each submitted in one call.
+    pub fn run_batched(&mut self, count: u64, batch: u64, request: impl Fn(u64) -> Request) {
+        for first in (0..count).step_by(batch as usize) {
+            self.submit((first..first + batch).map(&request));
+            self.reap_all(batch);
+        }
+    }
+
     /// Waits for `count` completions, which must be successes, and adds up their results.
     pub fn reap_all(&mut self, count: u64) -> u64 {
         (0..count).map(|_| u64::from(checked(self.reap()))).sum()
@@ -189,6 +236,13 @@ impl Ring {
             self.submit([request(number)]);
         }
         bytes + self.reap_all(depth)
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the descriptor stays open until the ring is dropped.
+        unsafe { BorrowedFd::borrow_raw(self.0.ring_fd) }
     }
 }
 

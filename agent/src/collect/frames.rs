@@ -17,7 +17,8 @@ pub struct Frames {
     last: Snapshot,
     /// The start of the window that findings are drawn from, unless each frame has its own.
     window: Option<(Instant, Snapshot)>,
-    findings: Vec<Finding>,
+    /// The latest findings, and the sentence on the limit.
+    verdict: Option<(Vec<Finding>, String)>,
 }
 
 impl Frames {
@@ -27,7 +28,7 @@ impl Frames {
             collector: collector.clone(),
             last: Snapshot::default(),
             window: None,
-            findings: Vec::new(),
+            verdict: None,
         }
     }
 
@@ -54,7 +55,7 @@ impl Frames {
             && let Ok(interval) = self.collector.advance(start)
         {
             *since = Instant::now();
-            self.findings = self.collector.findings(&interval, Some(start));
+            self.verdict = Some(self.collector.judge(&interval, Some(start)));
         }
     }
 
@@ -67,10 +68,14 @@ impl Frames {
         };
         match self.collector.advance(&mut self.last) {
             Ok(interval) => {
-                frame.findings = match self.window {
-                    Some(_) => self.findings.clone(),
-                    None => self.collector.findings(&interval, None),
+                self.collector.look_at_idle_rings(&interval);
+                let verdict = match self.window {
+                    Some(_) => self.verdict.clone(),
+                    None => Some(self.collector.judge(&interval, None)),
                 };
+                if let Some((findings, limit)) = verdict {
+                    (frame.findings, frame.limit) = (findings, Some(limit));
+                }
                 frame.bytes = interval.uring.bytes;
                 frame.kernel = Some(interval);
             }

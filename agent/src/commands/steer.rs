@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use ringtune_bpf::{Options, Target};
+use ringtune_bpf::Target;
 use ringtune_model::frame::{Command, Frame};
 use ringtune_model::kernel::Snapshot;
 use ringtune_model::profile::Machine;
@@ -13,7 +13,7 @@ use ringtune_model::{Direction, Profile, text};
 use signal_hook::consts::SIGHUP;
 use uring_engine::tune::Memory;
 
-use crate::collect::{Collector, Frames};
+use crate::collect::{Collector, Frames, Probing};
 use crate::control::Core;
 use crate::control::status::Role;
 use crate::os::launch::{self, HeldOutput, Launch};
@@ -159,7 +159,7 @@ impl Steer {
 
     /// A policy that was named needs no probes. The tuner has nothing else to go by.
     fn attach(&self, plan: &Plan, pid: u32) -> Result<Collector> {
-        let mut options = Options::default();
+        let mut options = plan.probing.unwrap_or(Probing::Light).options();
         if !self.observe {
             options.without.extend(COSTLY_HOOKS.map(String::from));
         }

@@ -70,6 +70,7 @@ struct Whom {
 struct Report<'a> {
     target: &'a str,
     seconds: f64,
+    limit: String,
     kernel: Snapshot,
     processes: Vec<Process>,
     findings: Vec<Finding>,
@@ -162,6 +163,7 @@ impl Trace {
         if let Some(why) = collector.unprobed() {
             bail!(why);
         }
+        let collector = collector.with_idle_rings(target.clone());
         if !live.has_dashboard() {
             output::note(&format!("tracing {name}"));
         }
@@ -239,6 +241,7 @@ impl Watch {
         let Collected {
             kernel,
             unprobed,
+            limit,
             findings: found,
         } = collector.collected();
         let kernel = kernel.with_context(|| unprobed.unwrap_or_default())?;
@@ -248,7 +251,8 @@ impl Watch {
         let processes = kernel.processes();
 
         let elapsed_ns = kernel.elapsed_ns as f64;
-        let heading = format!("Traced {name} for {}\n", units::time(elapsed_ns));
+        let limit = limit.unwrap_or_default();
+        let heading = format!("Traced {name} for {}. {limit}\n", units::time(elapsed_ns));
         let mut parts = vec![heading + &report::summary(&kernel)];
         parts.extend(report::tables(&kernel, &processes));
         parts.extend(slow.as_ref().map(Slow::table));
@@ -260,6 +264,7 @@ impl Watch {
         let json = Report {
             target: &name,
             seconds,
+            limit,
             kernel,
             processes,
             findings: found,

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ringtune_model::finding::Finding;
-use ringtune_model::kernel::{Cell, Device, Operation, Process, Ring, Shapes, Snapshot, Totals};
+use ringtune_model::kernel::{
+    Cell, Device, DiskUser, Failure, File, Operation, Part, Process, Ring, Shapes, Snapshot, Sum,
+    Totals, Workers,
+};
 use ringtune_model::units::{count, size, time};
 use ringtune_model::{Histogram, text};
 
@@ -62,6 +65,30 @@ pub fn summary(snapshot: &Snapshot) -> String {
             "apart      {submitted} submitted, {completed} completed (sockets, timeouts and the like)"
         ));
     }
+    if let Some(each) = (Sum {
+        count: totals.calls,
+        total: totals.submitted(),
+    })
+    .mean()
+    {
+        lines.push(format!(
+            "calls      {} submit calls, {each:.1} requests a call",
+            totals.calls
+        ));
+    }
+    if file.outside_requests > 0 {
+        let (requests, bytes) = (file.outside_requests, size(file.outside_bytes as f64));
+        lines.push(format!(
+            "outside    {requests} block requests without io_uring; {bytes} moved"
+        ));
+    }
+    if snapshot.estimated {
+        let watched = percent(
+            snapshot.elapsed_ns.saturating_sub(snapshot.unwatched_ns),
+            snapshot.elapsed_ns,
+        );
+        lines.push(format!("estimated  light probes watched the rings {watched} of the time; --probes full counts exactly"));
+    }
     if snapshot.lost > 0 {
         lines.push(format!(
             "lost       {} events, so the counts may be short",
@@ -81,7 +108,14 @@ pub fn tables(snapshot: &Snapshot, processes: &[Process]) -> Vec<String> {
     rings.sort_by_key(|ring| std::cmp::Reverse(ring.totals.submitted()));
     let usage = "requests|bytes|size|depth|latency|p99";
     let mut tables = vec![
+        life(snapshot),
         stages(snapshot),
+        capped(
+            "failed operation|error|kind|requests",
+            3,
+            &snapshot.errors,
+            failure_row,
+        ),
         capped(
             &format!("process|pid|rings|{usage}|async|workers"),
             1,
@@ -95,7 +129,7 @@ pub fn tables(snapshot: &Snapshot, processes: &[Process]) -> Vec<String> {
             |ring| ring_row(ring),
         ),
         capped(
-            &format!("operation|failed|{usage}"),
+            &format!("operation|failed|async|{usage}"),
             1,
             &snapshot.operations,
             operation_row,
@@ -105,6 +139,17 @@ pub fn tables(snapshot: &Snapshot, processes: &[Process]) -> Vec<String> {
             1,
             &snapshot.block,
             device_row,
+        ),
+        columns(
+            "file|device|database/relation|requests|bytes|outside io_uring",
+            3,
+            File::busiest(&snapshot.files, ROWS).iter().map(file_row),
+        ),
+        capped(
+            "outside io_uring|pid|reads|bytes|size|depth|latency|writes|bytes",
+            1,
+            &snapshot.outside,
+            user_row,
         ),
     ];
     tables.extend(grids(&snapshot.table));
@@ -153,6 +198,69 @@ pub fn capped<T>(
         0 => table,
         more => format!("{table}and {more} more, which --json lists\n"),
     }
+}
+
+fn life(snapshot: &Snapshot) -> String {
+    let Some(life) = snapshot.uring.time_ns else {
+        return String::new();
+    };
+    let row = |name: &str, ns: u64| {
+        vec![
+            format!("  {name}"),
+            time(ns as f64),
+            percent(ns, life.total()),
+        ]
+    };
+    let parts = Part::ALL.into_iter().filter(|part| life.get(*part) > 0);
+    let rows = parts.map(|part| row(part.label(), life.get(part)));
+    columns(
+        "a request's life|mean|share",
+        1,
+        rows.chain([row("in all", life.total())]),
+    )
+}
+
+fn failure_row(failure: &Failure) -> Vec<String> {
+    let kind = if failure.routine {
+        "routine"
+    } else {
+        "failure"
+    };
+    vec![
+        failure.operation.clone(),
+        failure.errno.clone(),
+        kind.to_owned(),
+        failure.count.to_string(),
+    ]
+}
+
+fn file_row(file: &File) -> Vec<String> {
+    let relation = file
+        .database
+        .zip(file.relation)
+        .map(|(database, relation)| format!("{database}/{relation}"));
+    vec![
+        text::safe(&file.path) + if file.deleted { " (deleted)" } else { "" },
+        text::safe(&file.device),
+        relation.unwrap_or_default(),
+        count(file.requests as f64),
+        size(file.bytes as f64),
+        percent(file.outside_bytes, file.bytes),
+    ]
+}
+
+fn user_row(user: &DiskUser) -> Vec<String> {
+    vec![
+        text::safe(&user.name) + if user.io_worker { " (io worker)" } else { "" },
+        user.pid.to_string(),
+        count(user.reads as f64),
+        size(user.read_bytes as f64),
+        shown(user.mean_size(), size),
+        shown(user.mean_depth(), count),
+        shown(user.mean_latency_ns(), time),
+        count(user.writes as f64),
+        size(user.written_bytes as f64),
+    ]
 }
 
 fn stages(snapshot: &Snapshot) -> String {
@@ -236,12 +344,19 @@ fn percent(part: u64, whole: u64) -> String {
 
 fn process_row(process: &Process) -> Vec<String> {
     let file = process.totals.file();
-    let workers = process.totals.workers.map_or("-".to_owned(), |workers| {
+    let pool = |workers: Workers| {
         format!(
             "{} of {} (peak {})",
             workers.live, workers.cap, workers.peak
         )
-    });
+    };
+    let totals = &process.totals;
+    let workers = match totals.bounded_workers.zip(totals.unbounded_workers) {
+        Some((bounded, unbounded)) if unbounded.peak > 0 => {
+            format!("{}, unbounded {}", pool(bounded), pool(unbounded))
+        }
+        _ => totals.workers.map_or("-".to_owned(), pool),
+    };
     [
         vec![
             text::safe(&process.name),
@@ -273,9 +388,22 @@ fn operation_row(operation: &Operation) -> Vec<String> {
     let mut name = operation.name.clone();
     if !operation.file {
         name += " (apart)";
+    }
+    if !operation.file && operation.bytes == 0 {
         usage[1] = "-".to_owned();
     }
-    [vec![name, count(operation.errors as f64)], usage].concat()
+    [
+        vec![
+            name,
+            count(operation.errors as f64),
+            percent(
+                operation.handed_over.min(operation.completed),
+                operation.completed,
+            ),
+        ],
+        usage,
+    ]
+    .concat()
 }
 
 fn device_row(device: &Device) -> Vec<String> {
@@ -320,7 +448,12 @@ fn grids(table: &[Cell]) -> impl Iterator<Item = String> {
                     )
                 })
             };
-            [format!("  {}+", size(bytes as f64))]
+            let class = if bytes == 0 {
+                "under 512 B".to_owned()
+            } else {
+                size(bytes as f64) + "+"
+            };
+            [format!("  {class}")]
                 .into_iter()
                 .chain(depths.iter().map(entry))
                 .collect()

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use ringtune_bpf::{Options, Target};
+use ringtune_bpf::Target;
 use ringtune_model::{Direction, text};
 use uring_engine::tune::Memory;
 use uring_engine::wire::{Channel, Peer, Request};
@@ -55,7 +55,7 @@ impl Agent {
     /// Attaches the probes and starts to steer, in the mode that the last agent was left in.
     pub fn start(settings: &Settings, store: Store) -> Result<Self> {
         let file = PolicyFile::new(&preload::open_policy(&settings.policy_file())?)?;
-        let mut options = Options::default();
+        let mut options = settings.probes.options();
         options.compact = true;
         let collector = Collector::attach(true, Target::All, &options);
         let (saved, store) = (store.mode(), Arc::new(store));

@@ -89,6 +89,9 @@ fn catch_signals() -> Result<Receiver<i32>> {
     Ok(signals)
 }
 
+/// So many rings have a row of their own in a recorded frame, which bounds its size.
+const RECORDED_RINGS: usize = 10;
+
 struct Daemon {
     sources: Sources,
     settings: Settings,
@@ -141,7 +144,11 @@ impl Daemon {
     /// Takes a frame to the recording, the metrics and the log.
     fn frame(&mut self) {
         self.agent.check_postgres();
-        let frame = self.view.frame(&self.agent.core);
+        let mut frame = self.view.frame(&self.agent.core);
+        lock(&self.agent.tally).add(&frame);
+        if let Some(kernel) = &mut frame.kernel {
+            kernel.keep_busiest_rings(RECORDED_RINGS);
+        }
         if let Some(recorder) = &mut self.recorder
             && let Some(news) = recorder.record(&frame)
         {
@@ -156,7 +163,6 @@ impl Daemon {
                 self.agent.report("recording", Err(anyhow!(news)));
             }
         }
-        lock(&self.agent.tally).add(&frame);
         // Findings come and go with the load, and would fill a month's log.
         let news = self.lines.news(&Frame {
             findings: Vec::new(),
@@ -197,6 +203,10 @@ impl Daemon {
         ensure!(
             (&new.socket, new.state()) == (&self.settings.socket, self.settings.state()),
             "a new socket or state takes a restart"
+        );
+        ensure!(
+            new.probes == self.settings.probes,
+            "a change of probes takes a restart"
         );
         if new.metrics != self.settings.metrics {
             self.move_metrics(new.metrics)?;

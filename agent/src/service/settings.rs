@@ -11,13 +11,14 @@ use ringtune_model::{text, units};
 use toml::de::{DeTable, DeValue};
 use uring_engine::Link;
 
+use crate::collect::Probing;
 use crate::output::SMALLEST_LIMIT_BYTES;
 
 const STATE: &str = "/var/lib/ringtune";
 const LARGEST_FILE_BYTES: u64 = 64 << 10;
 /// What `sockaddr_un` holds.
 const LONGEST_SOCKET_BYTES: usize = 107;
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 10] = [
     "socket",
     "state",
     "metrics",
@@ -27,6 +28,7 @@ const KEYS: [&str; 9] = [
     "interval",
     "save_interval",
     "tune_workers",
+    "probes",
 ];
 
 /// The options that say what the settings are. They are read again at each reload.
@@ -45,6 +47,9 @@ pub struct Sources {
     /// that is not the default one]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
+    /// How closely the probes watch [default: light]
+    #[arg(long, value_name = "HOW")]
+    probes: Option<Probing>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -58,6 +63,7 @@ pub struct Settings {
     pub interval: Duration,
     pub save_interval: Duration,
     pub tune_workers: bool,
+    pub probes: Probing,
 }
 
 impl Default for Settings {
@@ -72,6 +78,7 @@ impl Default for Settings {
             interval: Duration::from_secs(1),
             save_interval: Duration::from_secs(60),
             tune_workers: false,
+            probes: Probing::Light,
         }
     }
 }
@@ -98,6 +105,7 @@ impl Sources {
             .transpose()?
             .or(settings.state);
         settings.metrics = self.metrics.or(settings.metrics);
+        settings.probes = self.probes.unwrap_or(settings.probes);
         ensure!(
             settings.socket.as_os_str().len() <= LONGEST_SOCKET_BYTES,
             "the socket's path is over the kernel's limit of {LONGEST_SOCKET_BYTES} bytes; choose a shorter one"
@@ -182,6 +190,10 @@ impl Settings {
             // The probes' records of ended processes are recycled at each frame.
             "interval" => self.interval = time(value, 50..=10_000, "50ms to 10s")?,
             "save_interval" => self.save_interval = time(value, 100..=86_400_000, "100ms to 1d")?,
+            "probes" => {
+                let neither = |_| anyhow!("`{}` is neither full nor light", text::excerpt(value));
+                self.probes = clap::ValueEnum::from_str(value, true).map_err(neither)?;
+            }
             _ => self.tune_workers = flag(value)?,
         }
         Ok(())
@@ -242,6 +254,7 @@ impl fmt::Display for Settings {
             "interval = \"{:?}\"\nsave_interval = \"{:?}\"",
             self.interval, self.save_interval
         )?;
+        writeln!(f, "probes = \"{}\"", self.probes.name())?;
         writeln!(f, "tune_workers = {}", self.tune_workers)
     }
 }

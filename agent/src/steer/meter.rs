@@ -54,6 +54,11 @@ impl Meter {
         self.slice.is_some() || self.moved_at_ns == self.last.at_ns
     }
 
+    /// Drops the open slice, since reads have gone unseen.
+    pub fn interrupt(&mut self) {
+        self.slice = None;
+    }
+
     /// Takes a look, and gives a slice once it has lasted `length_ns`.
     pub fn look(
         &mut self,

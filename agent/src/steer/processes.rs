@@ -9,7 +9,7 @@ use anyhow::Result;
 use ringtune_bpf::{Probes, idle_ns, is_running};
 use ringtune_model::frame::Subject;
 use ringtune_model::kernel::Totals;
-use ringtune_model::{Direction, Policy};
+use ringtune_model::{Activity, Direction, Policy};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::meter::Look;
@@ -35,6 +35,8 @@ const ALERT_NS: u64 = 10_000_000_000;
 const LOAD_WINDOW_NS: u64 = 500_000_000;
 /// A library that started before the agent has found the policy file by then.
 const SECOND_LOOK_NS: u64 = 1_500_000_000;
+/// Light probes are kept from resting for this long, beyond the slice that a tuner waits for.
+const HOLD: Duration = Duration::from_millis(50);
 const MOST_SUBJECTS: usize = 16;
 const MOST_UNTOUCHED: usize = 32;
 
@@ -59,6 +61,8 @@ pub struct Processes {
     pace: (Duration, Duration),
     /// The time of the last look and the reads before it, if it found every process idle.
     idle_look: Option<(Instant, Option<u64>)>,
+    /// How long light probes had rested by the last look.
+    unwatched_ns: u64,
     readers: BTreeMap<u32, Reader>,
     /// The end of the last window, the host's idle time then, and the cores that were idle in it.
     load: (u64, Option<u64>, Option<f64>),
@@ -95,6 +99,7 @@ impl Processes {
             started: Instant::now(),
             pace: Default::default(),
             idle_look: None,
+            unwatched_ns: 0,
             readers: BTreeMap::new(),
             load: (0, idle_ns(), None),
             history: History::default(),
@@ -149,6 +154,12 @@ impl Processes {
             let status = driver.tuner().status();
             if seen.ios > 0 {
                 self.latest = status.incumbent;
+                // A trial compares slices that follow one another, so no rest may part them.
+                if matches!(status.activity, Activity::Trying | Activity::Watching)
+                    && let Some((probes, slice)) = self.collector.probes().zip(driver.slice())
+                {
+                    probes.hold(HOLD + slice);
+                }
             }
             self.history
                 .take_in(pid, now.at_ns, &mut reader.counted, status);
@@ -291,7 +302,21 @@ impl Group for Processes {
 
     fn look(&mut self) {
         lock(&self.shared).file.beat();
-        let probes = self.collector.probes();
+        let collector = self.collector.clone();
+        let probes = collector.probes();
+        if let Some(probes) = probes {
+            let Some(unwatched_ns) = probes.rested_ns() else {
+                self.pace.0 = ALERT_WAIT / 2;
+                return;
+            };
+            if std::mem::replace(&mut self.unwatched_ns, unwatched_ns) != unwatched_ns {
+                self.drivers()
+                    .for_each(|driver| driver.thing.meter.interrupt());
+                if self.mode == Mode::Tuning && self.drivers().next().is_some() {
+                    probes.hold(HOLD);
+                }
+            }
+        }
         let reads = probes.map(Probes::reads_submitted);
         if self
             .idle_look

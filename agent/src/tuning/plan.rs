@@ -9,6 +9,7 @@ use ringtune_model::{Direction, Key, Policy, Profile, text, units};
 use uring_engine::MethodKind;
 use uring_engine::tune::{Config, Memory, Tuner};
 
+use crate::collect::Probing;
 use crate::os::saving::{Destination, Kind};
 use crate::os::usage;
 use crate::output::note;
@@ -48,6 +49,9 @@ pub struct PolicyArgs {
     /// Attach no probes; the tuner works from the stream's own counters
     #[arg(long)]
     no_probes: bool,
+    /// How closely the probes watch [default: light for steer, else full]
+    #[arg(long, value_name = "HOW", conflicts_with = "no_probes")]
+    probes: Option<Probing>,
 }
 
 fn setting(text: &str) -> Result<(Key, String)> {
@@ -76,6 +80,8 @@ pub struct Plan {
     choice: Choice,
     pub save_profile: Option<Destination>,
     pub probes: bool,
+    /// How closely they watch, if the user has said.
+    pub probing: Option<Probing>,
     /// The size of the blocks that policies count.
     pub block_size: u64,
     args: PolicyArgs,
@@ -111,6 +117,7 @@ impl PolicyArgs {
             choice,
             save_profile: self.save_profile.as_deref().map(destination).transpose()?,
             probes: !self.no_probes,
+            probing: self.probes,
             block_size: 8192,
             args: self.clone(),
         })

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use anyhow::Result;
-use ringtune_bpf::{Options, Target};
+use ringtune_bpf::Target;
 use ringtune_model::frame::{Command, Frame};
 use ringtune_model::profile::Machine;
 use ringtune_model::{Direction, Key, Policy, Profile};
 use uring_engine::Control;
 
 use super::{Outcome, Supervisor};
-use crate::collect::{Collector, Frames};
+use crate::collect::{Collector, Frames, Probing};
 use crate::os::thread::{join, lock, spawn_scoped};
 use crate::output::{self, Live, Source};
 use crate::tuning::{Group, Knees, Mode, OwnStream, Pin, Plan, Tuners, View};
@@ -36,8 +36,9 @@ impl Runner {
         let mut machine = Machine::detect(paths.first().map(AsRef::as_ref));
         machine.block_size = Some(plan.block_size);
         let warnings = plan.warn(&machine, directions)?;
-        let collector = Collector::attach(plan.probes, Target::ThisProcess, &Options::default())
-            .tuned(plan.is_auto());
+        let options = plan.probing.unwrap_or(Probing::Full).options();
+        let collector =
+            Collector::attach(plan.probes, Target::ThisProcess, &options).tuned(plan.is_auto());
         if let Some(why) = collector.unprobed().filter(|_| plan.probes) {
             output::note(&format!("running unprobed: {why}"));
         }

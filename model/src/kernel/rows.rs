@@ -61,6 +61,12 @@ pub struct Ring {
     pub sq_entries: u32,
     /// The size of the completion queue.
     pub cq_entries: u32,
+    /// The CPU on which its latest timed request was submitted.
+    #[serde(default)]
+    pub cpu: Option<u32>,
+    /// How long it has had file requests in flight, with none submitted and none ending.
+    #[serde(default)]
+    pub stalled_ns: u64,
     /// Its counters. Rings of one thread share workers, which only one of them shows.
     pub totals: Totals,
     /// Its file I/O.
@@ -119,7 +125,10 @@ pub struct Operation {
     pub completed: u64,
     /// Those that failed or were cancelled.
     pub errors: u64,
-    /// Bytes moved to or from files.
+    /// Those that went to a worker.
+    #[serde(default)]
+    pub handed_over: u64,
+    /// Bytes moved to or from files, or spliced.
     pub bytes: u64,
     /// Size, depth and latency.
     #[serde(flatten)]
@@ -139,6 +148,7 @@ impl Row for Operation {
             file: self.file,
             completed: self.completed.saturating_sub(earlier.completed),
             errors: self.errors.saturating_sub(earlier.errors),
+            handed_over: self.handed_over.saturating_sub(earlier.handed_over),
             bytes: self.bytes.saturating_sub(earlier.bytes),
             shapes: self.shapes.since(&earlier.shapes),
         }
@@ -185,7 +195,7 @@ pub struct Cell {
     pub direct: bool,
     /// Who ran them.
     pub path: Path,
-    /// A power of two: the class runs up to the next. 512 takes all less, and 1 MiB all more.
+    /// A power of two: the class runs up to the next. 0 takes all under 512, and 1 MiB all more.
     pub size_bytes: u64,
     /// A power of two, likewise, from 1 to 512.
     pub depth: u64,
@@ -271,12 +281,43 @@ pub struct Device {
     pub target_bytes: u64,
     /// Bytes that no process can be named for, such as writeback. The rest are the neighbours'.
     pub unattributed_bytes: u64,
+    /// The target's requests that a cgroup's limit held back.
+    #[serde(default)]
+    pub throttled_requests: u64,
+    /// That limit's file and value. It comes from outside: pass it through `text::safe`.
+    #[serde(default)]
+    pub throttle: Option<String>,
+    /// Its latency when it had little to do, since the probes were attached.
+    #[serde(default)]
+    pub unloaded: Vec<Unloaded>,
     /// Size, depth and latency, with every request timed.
     #[serde(flatten)]
     pub shapes: Shapes,
 }
 
+/// A device's requests of one kind that were issued with at most three others in flight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unloaded {
+    /// Reads or writes.
+    pub direction: Direction,
+    /// Their class of size, as in [`Cell`].
+    pub size_bytes: u64,
+    /// Nanoseconds from issue to completion.
+    pub latency: Sum,
+}
+
 impl Device {
+    /// The mean time that it takes, with little else to do, over requests like most of these.
+    pub fn unloaded_ns(&self) -> Option<f64> {
+        let writes = self.written_bytes > self.bytes / 2;
+        let size = self.shapes.size_bytes.mean()? as u64;
+        let class = (1 << size.checked_ilog2()?).min(1 << 20);
+        let alike = |row: &&Unloaded| {
+            (row.direction == Direction::Write, row.size_bytes) == (writes, class)
+        };
+        self.unloaded.iter().find(alike)?.latency.mean()
+    }
+
     /// The bytes of processes outside the target.
     pub fn neighbour_bytes(&self) -> u64 {
         self.bytes
@@ -306,6 +347,11 @@ impl Row for Device {
             unattributed_bytes: self
                 .unattributed_bytes
                 .saturating_sub(earlier.unattributed_bytes),
+            throttled_requests: self
+                .throttled_requests
+                .saturating_sub(earlier.throttled_requests),
+            throttle: self.throttle.clone(),
+            unloaded: self.unloaded.clone(),
             shapes: self.shapes.since(&earlier.shapes),
         }
     }

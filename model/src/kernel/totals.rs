@@ -4,6 +4,9 @@ use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 
+use super::estimate::Scaled;
+use super::{Parts, Threads};
+
 /// A count of values and their sum, from which a mean follows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sum {
@@ -47,6 +50,9 @@ macro_rules! flow {
         pub struct Flow {
             $(#[$count_doc] pub $count: u64,)*
             $(#[$sum_doc] pub $sum: Sum,)*
+            /// The lives of the requests in `latency`, until the program read their completions.
+            #[serde(skip_serializing_if = "Parts::is_empty")]
+            pub time_ns: Parts,
         }
 
         impl Flow {
@@ -56,6 +62,7 @@ macro_rules! flow {
                 Self {
                     $($count: self.$count.saturating_sub(earlier.$count),)*
                     $($sum: self.$sum.since(&earlier.$sum),)*
+                    time_ns: self.time_ns.since(&earlier.time_ns),
                 }
             }
         }
@@ -64,6 +71,15 @@ macro_rules! flow {
             fn add_assign(&mut self, other: Self) {
                 $(self.$count = self.$count.saturating_add(other.$count);)*
                 $(self.$sum += other.$sum;)*
+                self.time_ns += other.time_ns;
+            }
+        }
+
+        impl Scaled for Flow {
+            fn add_scaled(&mut self, other: &Self, factor: f64) {
+                $(self.$count.add_scaled(&other.$count, factor);)*
+                $(self.$sum.add_scaled(&other.$sum, factor);)*
+                self.time_ns.add_scaled(&other.time_ns, factor);
             }
         }
     };
@@ -99,6 +115,18 @@ flow! {
         block_requests,
         /// The bytes of those block requests.
         block_bytes,
+        /// Those of the block requests that no ring asked for.
+        outside_requests,
+        /// Their bytes.
+        outside_bytes,
+        /// Those of the block requests that a cgroup's limit held back.
+        throttled,
+        /// Direct requests that were handed over because the device's queue had no room.
+        turned_back,
+        /// Nanoseconds for which submit calls slept, estimated from the timed requests.
+        blocked_ns,
+        /// The part of that which was a wait for room in a device's queue.
+        queue_full_ns,
     }
     sums {
         /// From submission until the completion was posted.
@@ -117,6 +145,13 @@ flow! {
 }
 
 impl Flow {
+    /// The mean life of a request, by part.
+    pub fn mean_time_ns(&self) -> Option<Parts> {
+        let count = self.latency.count;
+        (count > 0 && !self.time_ns.is_empty())
+            .then(|| Parts::new(|part| self.time_ns.get(part) / count))
+    }
+
     /// The mean number in flight as a request was submitted.
     pub fn mean_depth(&self) -> Option<f64> {
         Sum {
@@ -175,8 +210,18 @@ pub struct Totals {
     pub timed: u64,
     /// Completions that found the completion queue full.
     pub cq_overflows: u64,
-    /// The workers now, once a ring has been seen.
+    /// Submit calls, or for a ring with a polling thread, that thread's rounds.
+    pub calls: u64,
+    /// Not a time: the completions of any kind that lay unread at `count` submissions.
+    pub backlog: Sum,
+    /// How the submitting threads spent their time.
+    pub threads: Threads,
+    /// The workers now, once a ring has been seen, with the caps of the pools that have been used.
     pub workers: Option<Workers>,
+    /// Those in the pool for files and block devices.
+    pub bounded_workers: Option<Workers>,
+    /// Those in the pool for what may wait for ever, such as pipes and sockets.
+    pub unbounded_workers: Option<Workers>,
 }
 
 impl Totals {
@@ -209,6 +254,9 @@ impl Totals {
             other: self.other.since(&earlier.other),
             timed: self.timed.saturating_sub(earlier.timed),
             cq_overflows: self.cq_overflows.saturating_sub(earlier.cq_overflows),
+            calls: self.calls.saturating_sub(earlier.calls),
+            backlog: self.backlog.since(&earlier.backlog),
+            threads: self.threads.since(&earlier.threads),
             ..*self
         }
     }
@@ -223,11 +271,25 @@ impl AddAssign for Totals {
         self.in_flight = self.in_flight.saturating_add(other.in_flight);
         self.timed = self.timed.saturating_add(other.timed);
         self.cq_overflows = self.cq_overflows.saturating_add(other.cq_overflows);
-        if let Some(more) = other.workers {
-            let workers = self.workers.get_or_insert_default();
-            workers.live = workers.live.saturating_add(more.live);
-            workers.peak = workers.peak.saturating_add(more.peak);
-            workers.cap = workers.cap.saturating_add(more.cap);
+        self.calls = self.calls.saturating_add(other.calls);
+        self.backlog += other.backlog;
+        self.threads += other.threads;
+        for (own, more) in [
+            (&mut self.workers, other.workers),
+            (&mut self.bounded_workers, other.bounded_workers),
+            (&mut self.unbounded_workers, other.unbounded_workers),
+        ] {
+            if let Some(more) = more {
+                *own.get_or_insert_default() += more;
+            }
         }
+    }
+}
+
+impl AddAssign for Workers {
+    fn add_assign(&mut self, other: Self) {
+        self.live = self.live.saturating_add(other.live);
+        self.peak = self.peak.saturating_add(other.peak);
+        self.cap = self.cap.saturating_add(other.cap);
     }
 }

@@ -17,6 +17,7 @@ const WINDOW: Duration = Duration::from_secs(10);
 const ALERT: Duration = Duration::from_secs(11);
 const ENDED_PROCESSES: u32 = 500;
 const SLEEPERS: usize = 200;
+const CROWD: usize = 1000;
 const MEGABYTE: f64 = 1e6;
 
 /// One window. Times are in percent of a core.
@@ -27,6 +28,52 @@ struct Cost {
 }
 
 fn main() {
+    if pairs::wanted("crowd") {
+        beside_a_crowd();
+    }
+    if pairs::wanted("idle") {
+        idle();
+    }
+}
+
+/// Many steered processes, each of which reads four times a second.
+fn beside_a_crowd() {
+    let agent = Agent::running("metrics = 0");
+    let (requests, environment) = (Requests::build(&[]), agent.environment());
+    let mut readers: Vec<_> = (0..CROWD)
+        .map(|_| Dialogue::liburing(&requests, &environment))
+        .collect();
+    let recorded =
+        || std::fs::metadata(agent.path("agent.state/agent.rec")).map_or(0, |file| file.len());
+    let mut window = || {
+        let (before_ns, before_bytes, start) = (cpu_ns(agent.pid()), recorded(), Instant::now());
+        for round in 1..=12 {
+            readers
+                .iter_mut()
+                .for_each(|reader| _ = reader.hands_over());
+            sleep((round * Duration::from_millis(250)).saturating_sub(start.elapsed()));
+        }
+        let seconds = start.elapsed().as_secs_f64();
+        let percent = (cpu_ns(agent.pid()) - before_ns) as f64 / seconds / 1e7;
+        (percent, (recorded() - before_bytes) as f64 / seconds / 1e3)
+    };
+    window();
+    let (cpu, bytes): (Vec<_>, Vec<_>) = (0..pairs::rounds()).map(|_| window()).unzip();
+    product::require(
+        agent.ask("status")["host"]["steered"] == CROWD,
+        "some are not steered",
+    );
+    show(
+        &format!("{CROWD} readers, % of a core (at most 5)"),
+        Ratio::of(cpu).expect("a round"),
+    );
+    show(
+        "  recorded, kB a second (at most 6.2)",
+        Ratio::of(bytes).expect("a round"),
+    );
+}
+
+fn idle() {
     let _counting = count_probe_time();
     let agent = Agent::running("metrics = 0");
     show_memory("memory at the start", &agent);

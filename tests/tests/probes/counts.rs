@@ -9,7 +9,9 @@ use ringtune_tests::ring::{
     DEFERRED, IOSQE_ASYNC, IOSQE_CQE_SKIP_SUCCESS, IOSQE_IO_LINK, Request, Ring, SQPOLL,
 };
 
-use crate::rig::{BLOCK, Data, FILE_BLOCKS, FILE_BYTES, block, observe, read_blocks};
+use crate::rig::{
+    BLOCK, Data, FILE_BLOCKS, FILE_BYTES, block, observe, read_blocks, read_one_by_one,
+};
 
 /// There were this many file requests, moving these bytes, and all are over.
 #[track_caller]
@@ -262,4 +264,75 @@ fn threads_that_race_lose_no_count() {
     );
     assert_eq!(seen.uring.shapes.size_bytes.count(), 36_000);
     assert_eq!(seen.operations[0].bytes, blocks(36_000));
+}
+
+#[test]
+fn rejected_requests_are_counted_with_their_error() {
+    let seen = observe(|| {
+        let mut ring = Ring::new(1, 0);
+        for _ in 0..500 {
+            ring.submit([Request::unknown()]);
+            assert_eq!(ring.reap(), -libc::EINVAL);
+        }
+    });
+    let [failure] = &seen.errors[..] else {
+        panic!("{:?}", seen.errors)
+    };
+    assert_eq!(
+        (&*failure.operation, &*failure.errno, failure.count),
+        ("opcode_250", "EINVAL", 500)
+    );
+    assert_eq!((seen.totals.other.completed, seen.lost), (500, 0));
+}
+
+#[test]
+fn files_are_named_whether_registered_deleted_or_read_without_a_ring() {
+    let [kept, deleted, plain] = [(); 3].map(|()| Data::new());
+    let (registered, nameless, cold) = (kept.open(), deleted.open(), plain.open_cold());
+    std::fs::remove_file(&deleted.path).expect("it is removed");
+    let direct = Data::new();
+    let direct_file = direct.open_direct();
+    let seen = observe(|| {
+        let mut ring = Ring::new(4, 0);
+        ring.register(&registered);
+        ring.run(30, 4, |number| {
+            block(&registered, number).on_registered_file()
+        });
+        ring.run(200, 4, |number| block(&nameless, number));
+        read_one_by_one(&cold, 10);
+        read_one_by_one(&direct_file, 5);
+    });
+    let row = |data: &Data| {
+        let found = seen
+            .files
+            .iter()
+            .find(|file| data.path == std::path::Path::new(&file.path));
+        let file = found.unwrap_or_else(|| panic!("{:?} in {:#?}", data.path, seen.files));
+        assert!(
+            seen.block
+                .iter()
+                .any(|disk| file.device.starts_with(&disk.device))
+        );
+        (file.bytes, file.outside_bytes, file.deleted)
+    };
+    assert_eq!(row(&kept), (blocks(30), 0, false));
+    assert_eq!(row(&deleted), (blocks(200), 0, true));
+    assert_eq!(row(&plain), (blocks(10), blocks(10), false));
+    assert_eq!(row(&direct), (blocks(5), blocks(5), false));
+    assert_eq!(seen.outside[0].pid, std::process::id());
+}
+
+#[test]
+fn odd_sizes_are_in_rows_and_quantiles_that_are_true() {
+    let file = Data::new().open();
+    for (bytes, class) in [(1, 0), (15 << 10, 8192)] {
+        let seen =
+            observe(|| Ring::new(4, 0).run_batched(100, 4, |_| Request::read(&file, bytes, 0)));
+        assert!(seen.table.iter().all(|cell| cell.size_bytes == class));
+        assert_eq!(
+            seen.uring.shapes.size_bytes.quantile(0.5),
+            Some(bytes.into())
+        );
+        assert_eq!(seen.totals.calls, 25);
+    }
 }

@@ -1,7 +1,6 @@
 //! The view of block devices, and the line between waiting for a worker and waiting for a disk.
 
 use std::fs;
-use std::path::Path;
 use std::time::Duration;
 
 use ringtune_bpf::{Probes, Target};
@@ -11,15 +10,8 @@ use ringtune_tests::ring::{IOSQE_ASYNC, Request, Ring};
 use ringtune_tests::slow_disk::SlowDisk;
 
 use crate::rig::{
-    BLOCK, FILE_BYTES, Tracer, block, during, observe, open_direct, slow_data, timing_all,
+    BLOCK, FILE_BYTES, Tracer, block, during, name_of, observe, open_direct, slow_data, timing_all,
 };
-
-fn name_of(device: &Path) -> &str {
-    device
-        .to_str()
-        .and_then(|path| path.strip_prefix("/dev/"))
-        .expect("a device")
-}
 
 pub fn row<'a>(seen: &'a Snapshot, name: &str) -> &'a Device {
     let found = seen.block.iter().find(|row| row.device == name);
@@ -39,7 +31,7 @@ fn a_device_agrees_with_the_kernels_statistics_and_is_shared_out() {
         .size(64 << 20)
         .start()
         .expect("the slow disk");
-    let (name, file) = (name_of(disk.device()), open_direct(disk.device()));
+    let (name, file) = (name_of(&disk), open_direct(disk.device()));
     let neighbour = Job::new(disk.device())
         .set("direct", 1)
         .set("size", FILE_BYTES);
@@ -71,6 +63,35 @@ fn a_device_agrees_with_the_kernels_statistics_and_is_shared_out() {
 }
 
 #[test]
+fn no_block_request_goes_uncounted_at_a_great_depth() {
+    let disk = SlowDisk::builder()
+        .size(64 << 20)
+        .start()
+        .expect("the slow disk");
+    let (name, _open) = (name_of(&disk), open_direct(disk.device()));
+    let job = Job::new(disk.device())
+        .set("direct", 1)
+        .set("rw", "randread")
+        .set("bs", "4k");
+    let job = job
+        .set("numjobs", 2)
+        .set("iodepth", 96)
+        .lasting(Duration::from_secs(1));
+    let mut counted = 0;
+    let seen = observe(|| {
+        let before = statistics(name)[0];
+        job.run().expect("fio runs");
+        counted = statistics(name)[0] - before;
+    });
+    let requests = row(&seen, name).requests;
+    assert!(
+        (requests..=requests + seen.lost).contains(&counted),
+        "{requests} of {counted}, {} lost",
+        seen.lost
+    );
+}
+
+#[test]
 fn a_failed_read_is_an_error_of_the_ring_and_of_the_device() {
     let disk = SlowDisk::builder()
         .size(64 << 20)
@@ -91,7 +112,7 @@ fn a_failed_read_is_an_error_of_the_ring_and_of_the_device() {
         ),
         (1, 0, 0)
     );
-    assert_eq!(row(&seen, name_of(disk.device())).errors, 1);
+    assert_eq!(row(&seen, name_of(&disk)).errors, 1);
 }
 
 #[test]

@@ -121,6 +121,22 @@ fn buffered_writes_to_one_file_run_one_at_a_time() {
 }
 
 #[test]
+fn a_few_serialized_writes_among_many_reads_are_no_finding() {
+    let (_disk, data) = slow_data(Duration::from_millis(1));
+    let (direct, log) = (
+        data.open_direct(),
+        File::create(data.folder.path().join("log")).expect("a log"),
+    );
+    let mixed = |number| match number % 20 {
+        0 => Request::write(&log, 512, number * 512),
+        _ => block(&direct, number),
+    };
+    let report = Tracer::over(|| _ = Ring::new(8, 0).run(2000, 8, mixed));
+    assert_eq!(report.kernel.totals.writes.serialized, 100);
+    report.assert_findings(&[]);
+}
+
+#[test]
 fn direct_writes_run_together() {
     let (_disk, data) = slow_data(Duration::from_millis(1));
     let report = writes(&data.open_direct(), 64);
@@ -191,5 +207,5 @@ fn a_full_completion_queue_has_not_overflowed() {
 fn a_target_without_io_uring_is_told_so() {
     let report = Tracer::over(|| drop(std::fs::read(Path::new("/proc/version"))));
     report.assert_findings(&["no-io-uring"]);
-    assert!(report.findings[0].advice.contains("io_method"));
+    assert!(report.limit().starts_with("No"), "{}", report.limit());
 }

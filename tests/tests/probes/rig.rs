@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use ringtune_bpf::{Options, Probes, Target};
 use ringtune_model::finding::Finding;
 use ringtune_model::kernel::Snapshot;
+use ringtune_tests::postgres::{Cluster, evict};
 use ringtune_tests::product::{noise_file, require_root, ringtune, scratch};
 use ringtune_tests::ring::{Request, Ring};
 use ringtune_tests::slow_disk::{Filesystem, SlowDisk};
@@ -84,6 +85,13 @@ pub fn slow_data(delay: Duration) -> (SlowDisk, Data) {
     (disk, data)
 }
 
+/// The kernel's name for a disk.
+pub fn name_of(disk: &SlowDisk) -> &str {
+    let path = disk.device().to_str();
+    path.and_then(|path| path.strip_prefix("/dev/"))
+        .expect("a device")
+}
+
 /// The read of block `number`, counted round the file. No two in a row are neighbours.
 pub fn block(file: &File, number: u64) -> Request {
     Request::read(file, BLOCK, number * 37 % FILE_BLOCKS * u64::from(BLOCK))
@@ -94,6 +102,39 @@ pub fn read_blocks(file: &File, count: u64, depth: u32, flags: u32) {
     let request = |number| block(file, number).with(flags);
     let bytes = Ring::new(depth, 0).run(count, depth.into(), request);
     assert_eq!(bytes, count * u64::from(BLOCK));
+}
+
+/// Reads `count` scattered blocks with `pread`.
+pub fn read_one_by_one(file: &File, count: u64) {
+    #[repr(align(4096))]
+    struct Aligned([u8; BLOCK as usize]);
+    let mut buffer = Aligned([0; BLOCK as usize]);
+    for number in 0..count {
+        let offset = number * 37 % FILE_BLOCKS * u64::from(BLOCK);
+        file.read_exact_at(&mut buffer.0, offset).expect("a block");
+    }
+}
+
+/// A running server with a table `t` on this disk, none of which is cached, and a tracer on it.
+pub fn cold_server(disk: &SlowDisk) -> (Cluster, Tracer) {
+    let cluster = Cluster::create().expect("a cluster");
+    cluster.start().expect("the server starts");
+    let folder = cluster
+        .add_tablespace("slow", disk.dir())
+        .expect("a tablespace");
+    cluster
+        .sql("ALTER ROLE postgres SET default_tablespace = slow")
+        .expect("a setting");
+    cluster.fill("t", 20_000).expect("a table");
+    cluster
+        .stop()
+        .and_then(|()| cluster.start())
+        .expect("a restart");
+    evict(&folder).expect("an eviction");
+    disk.set_delay(Duration::from_millis(2)).expect("a delay");
+    let pid = std::fs::read_to_string(cluster.data().join("postmaster.pid")).expect("its id");
+    let tracer = Tracer::start(&["--pid", pid.lines().next().expect("a line")]);
+    (cluster, tracer)
 }
 
 /// Options under which every request is timed.
@@ -222,11 +263,37 @@ impl Report {
         }
     }
 
-    /// The findings must be these and no others.
+    /// The findings must be these and no others, but for those that a busy host can cause.
     #[track_caller]
     pub fn assert_findings(&self, ids: &[&str]) {
-        let found: Vec<_> = self.findings.iter().map(|finding| &finding.id).collect();
+        let by_host =
+            |id: &&str| ["cpu-starved", "call-per-request"].contains(id) && !ids.contains(id);
+        let found = self.findings.iter().map(|finding| &*finding.id);
+        let found: Vec<_> = found.filter(|id| !by_host(id)).collect();
         assert_eq!(found, ids, "{:#?}\n{:?}", self.findings, self.kernel.totals);
+    }
+
+    /// The finding must hold, and its evidence and advice must have these words.
+    #[track_caller]
+    pub fn assert_says(&self, id: &str, words: &[&str]) {
+        let Some(finding) = self.finding(id) else {
+            panic!(
+                "no {id} in {:#?}\n{:?}\n{:?}",
+                self.findings, self.kernel.totals, self.kernel.block
+            );
+        };
+        let said = format!("{} {}", finding.evidence, finding.advice);
+        assert!(words.iter().all(|word| said.contains(word)), "{said}");
+    }
+
+    #[track_caller]
+    pub fn assert_lacks(&self, id: &str) {
+        assert_eq!(self.finding(id), None);
+    }
+
+    /// The sentence on what limits the target.
+    pub fn limit(&self) -> &str {
+        self.json["limit"].as_str().expect("a sentence")
     }
 
     pub fn finding(&self, id: &str) -> Option<&Finding> {

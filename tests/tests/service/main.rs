@@ -1,6 +1,7 @@
 //! `ringtune agent` and its clients, on the real kernel. Each agent has a folder and ports of its own.
 
 mod control;
+mod crowd;
 mod embedders;
 mod limits;
 mod metrics;

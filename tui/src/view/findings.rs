@@ -7,11 +7,15 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 use ringtune_model::finding::{Finding, Severity};
 use ringtune_model::frame::Frame;
-use ringtune_model::text;
+use ringtune_model::kernel::File;
+use ringtune_model::{text, units};
 
 use crate::Dashboard;
 use crate::theme::{FAINT, GOOD, KEY, PLAIN, STRONG, WARNING};
 use crate::widget;
+
+/// How many files have a line of their own.
+const FILES: usize = 8;
 
 pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
     let (frame, width) = (&dashboard.frame, area.width - 4);
@@ -23,14 +27,19 @@ pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
             PLAIN,
         )
     };
-    let mut lines = Vec::new();
+    let limit = frame.limit.iter().flat_map(|limit| {
+        item("limit", KEY, limit)
+            .into_iter()
+            .chain([Line::default()])
+    });
+    let mut lines: Vec<_> = limit.collect();
     for finding in gravest_first(frame) {
         lines.push(Line::from(heading(finding)));
         lines.extend(item("evidence", FAINT, &finding.evidence));
         lines.extend(item("advice", GOOD, &finding.advice));
         lines.push(Line::default());
     }
-    if lines.is_empty() {
+    if frame.findings.is_empty() {
         lines.extend([nothing(frame), Line::default()]);
     }
 
@@ -39,7 +48,32 @@ pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
         .iter()
         .flat_map(|why| item("probes", FAINT, why))
         .collect();
+    let (mut errors, mut files) = (Vec::new(), Vec::new());
     if let Some(kernel) = &frame.kernel {
+        for error in &kernel.errors {
+            let routine = if error.routine {
+                ", which is routine"
+            } else {
+                ""
+            };
+            let words = format!("{} ended with {}{routine}", error.operation, error.errno);
+            errors.extend(item(&units::count(error.count as f64), FAINT, &words));
+        }
+        for file in File::busiest(&kernel.files, FILES) {
+            let words = format!(
+                "{}, in {} requests",
+                file.path,
+                units::count(file.requests as f64)
+            );
+            files.extend(item(&units::size(file.bytes as f64), FAINT, &words));
+        }
+        if kernel.estimated {
+            gaps.extend(item(
+                "counts",
+                FAINT,
+                "are estimates: light probes watched only part of this interval",
+            ));
+        }
         for missing in &kernel.missing {
             gaps.extend(item(
                 &(text::excerpt(&missing.figure) + " "),
@@ -59,7 +93,12 @@ pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
     let notices = notices
         .flat_map(|(unix_ms, notice)| item(&dashboard.clock.time(*unix_ms), FAINT, notice))
         .collect();
-    for (title, part) in [("Not measured", gaps), ("Notices", notices)] {
+    for (title, part) in [
+        ("Errors", errors),
+        ("Files", files),
+        ("Not measured", gaps),
+        ("Notices", notices),
+    ] {
         if !part.is_empty() {
             lines.push(Line::styled(title, STRONG));
             lines.extend(part);

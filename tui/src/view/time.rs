@@ -5,7 +5,7 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use ringtune_model::kernel::{Snapshot, Sum};
+use ringtune_model::kernel::{Part, Snapshot, Sum};
 use ringtune_model::stream::Counters;
 use ringtune_model::{text, units};
 
@@ -38,11 +38,16 @@ pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
     let Some(kernel) = probed(&dashboard.frame, rest, buffer, "a request's time") else {
         return;
     };
-    let [stages, timings] = rest.layout(&Layout::vertical([Length(6), Fill(1)]));
     let uring = &kernel.uring;
     let mut note = format!(
         "mean {} · {} timed",
-        figure(kernel.totals.file().latency.mean(), units::time),
+        figure(
+            uring
+                .time_ns
+                .map(|life| life.total() as f64)
+                .or(kernel.totals.file().latency.mean()),
+            units::time
+        ),
         figure(uring.timed_share, percent)
     );
     note.extend(
@@ -51,8 +56,12 @@ pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
             .as_ref()
             .map(|source| format!(" · dispatch from {}", text::excerpt(source))),
     );
-    let inside = widget::panel(stages, buffer, "a request's time", &note);
-    widget::lines(inside, buffer, request_time(kernel, inside.width));
+    let width = rest.width.saturating_sub(4);
+    let parts = life(kernel, width).unwrap_or_else(|| stages(kernel, width).into());
+    let [above, timings] =
+        rest.layout(&Layout::vertical([Length(parts.len() as u16 + 2), Fill(1)]));
+    let inside = widget::panel(above, buffer, "a request's time", &note);
+    widget::lines(inside, buffer, parts);
 
     let unseen = "no timed request reached a device";
     let panels = [
@@ -96,7 +105,35 @@ fn part(name: &str, each: &str, share: Option<f64>, style: Style, width: u16) ->
     line
 }
 
-fn request_time(kernel: &Snapshot, width: u16) -> [Line<'static>; 4] {
+/// The parts of a request's life that took any time.
+fn life(kernel: &Snapshot, width: u16) -> Option<Vec<Line<'static>>> {
+    let life = kernel.uring.time_ns?;
+    let line = |which: Part| {
+        let style = match which {
+            Part::Submit | Part::Running => SIZE,
+            Part::Worker | Part::Queued => TIME,
+            Part::Device => DEPTH,
+            Part::Cpu | Part::Throttled | Part::Reap => WARNING,
+        };
+        part(
+            which.label(),
+            &units::time(life.get(which) as f64),
+            Some(life.share(which)),
+            style,
+            width,
+        )
+    };
+    Some(
+        Part::ALL
+            .into_iter()
+            .filter(|part| life.get(*part) > 0)
+            .map(line)
+            .collect(),
+    )
+}
+
+/// What can be said without those parts, as of an early recording.
+fn stages(kernel: &Snapshot, width: u16) -> [Line<'static>; 4] {
     let flow = kernel.totals.file();
     let whole = flow.latency.total;
     let stage = |name, sum: Sum, style| {

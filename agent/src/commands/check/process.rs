@@ -79,18 +79,61 @@ impl Proc {
         } else {
             memory
         };
+        let (rings, needed) = self.ring_memory();
+        // Its user's other rings and registered buffers share the limit.
+        let wanted = (2 * needed).next_power_of_two().max(MEMLOCK_BYTES);
+        let memory = match rings {
+            0 => memory,
+            _ => format!(
+                "{memory}; its {rings} rings need {}",
+                units::size(needed as f64)
+            ),
+        };
         let few_files = files.parse().is_ok_and(|files: u64| files < OPEN_FILES);
         [
             Item::new(&format!("{prefix}locked memory"), memory).limited(
-                !exempt && bytes.is_some_and(|bytes| bytes < MEMLOCK_BYTES),
-                "Registered buffers count against it, and on recent kernels so do rings. Raise it \
-                 with `ulimit -l`, LimitMEMLOCK= in a systemd unit, or `--ulimit memlock=-1` for a container.",
+                !exempt && bytes.is_some_and(|bytes| bytes < wanted),
+                &format!(
+                    "Registered buffers count against it, and on recent kernels so do rings, for all of a user's \
+                     processes together. Raise it to {} with `ulimit -l`, LimitMEMLOCK= in a systemd unit, or \
+                     `--ulimit memlock=` for a container.",
+                    units::size(wanted as f64)
+                ),
             ),
             Item::new(&format!("{prefix}open files"), files).limited(
                 few_files,
                 "Each ring takes a descriptor. Raise it with `ulimit -n`, or LimitNOFILE= in a systemd unit.",
             ),
         ]
+    }
+
+    /// How many rings it has, and the bytes of their queues.
+    fn ring_memory(&self) -> (usize, u64) {
+        let page = rustix::param::page_size() as u64;
+        let bytes = |descriptor: fs::DirEntry| {
+            let facts = format!("fdinfo/{}", descriptor.file_name().to_str()?);
+            let entries = |label| {
+                Some(
+                    u64::from_str_radix(self.field(&facts, label)?.strip_prefix("0x")?, 16).ok()?
+                        + 1,
+                )
+            };
+            let (submissions, completions) = (entries("SqMask:")?, entries("CqMask:")?);
+            let queues = [64 * submissions, 64 + 16 * completions + 4 * submissions];
+            Some(
+                queues
+                    .iter()
+                    .map(|bytes| bytes.next_multiple_of(page))
+                    .sum::<u64>(),
+            )
+        };
+        let descriptors = fs::read_dir(self.0.join("fdinfo"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        descriptors
+            .filter_map(bytes)
+            .fold((0, 0), |(rings, sum), bytes| (rings + 1, sum + bytes))
     }
 
     fn read(&self, file: &str) -> Option<String> {

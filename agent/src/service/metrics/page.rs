@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use ringtune_model::kernel::{Device, Flow, Snapshot};
+use ringtune_model::kernel::{Device, Flow, Part, Snapshot};
 use ringtune_model::{Key, text};
 
 use super::tally::OTHER;
@@ -196,6 +196,32 @@ fn uring(page: &mut Page, kernel: &Snapshot) {
             page.sample(&[("kind", kind)], count(flow));
         }
     }
+    page.family(
+        "uring_failures_total",
+        "Requests that failed, by operation and error.",
+    );
+    let mut failures = BTreeMap::<_, u64>::new();
+    for failure in &kernel.errors {
+        *failures
+            .entry((&failure.operation, &failure.errno))
+            .or_default() += failure.count;
+    }
+    for ((operation, errno), count) in failures {
+        page.sample(&[("operation", operation), ("errno", errno)], count);
+    }
+    page.family(
+        "uring_time_seconds_total",
+        "The lives of file requests, by part; sampled.",
+    );
+    let time_ns = totals.file().time_ns;
+    for part in Part::ALL {
+        page.sample(&[("part", part.name())], time_ns.get(part) as f64 / 1e9);
+    }
+    page.family(
+        "uring_unwatched_seconds_total",
+        "The time for which light probes have rested, and counts are estimated.",
+    )
+    .sample(&[], kernel.unwatched_ns as f64 / 1e9);
     page.family("uring_in_flight", "File requests in flight.")
         .sample(&[], uring.in_flight);
     page.family(

@@ -28,8 +28,18 @@ impl Tally {
     pub fn add(&mut self, frame: &Frame) {
         self.processes
             .retain(|_, (_, last_ns)| frame.at_ns.saturating_sub(*last_ns) < QUIET_NS);
-        for process in frame.kernel.iter().flat_map(|kernel| kernel.processes()) {
-            let (flow, mut name) = (process.totals.file(), text::safe(&process.name));
+        let mut flows = Vec::new();
+        if let Some(kernel) = &frame.kernel {
+            // Processes that come and go by the thousand leave their counts, and no rows.
+            let mut nameless = kernel.totals.file();
+            for ring in &kernel.rings {
+                let flow = ring.totals.file();
+                nameless = nameless.since(&flow);
+                flows.push((flow, text::safe(&ring.name)));
+            }
+            flows.push((nameless, OTHER.into()));
+        }
+        for (flow, mut name) in flows {
             if flow.submitted | flow.completed == 0 {
                 continue;
             }
