@@ -39,8 +39,6 @@ const RETRIES: u32 = 1000;
 const STALL: Duration = Duration::from_millis(500);
 /// How long to do without workers after a request has had none. Each failed try takes some 30 ms.
 const SHORTAGE: Duration = Duration::from_secs(1);
-/// A call that does not wait does at least this many pieces of deferred work, if there are any.
-const DEFERRED_PER_CALL: usize = 16;
 /// The user data of a chore.
 const CHORE: u64 = u64::MAX;
 
@@ -274,20 +272,12 @@ impl Method for Uring {
                 self.enter(false)?;
                 self.collect(done);
             }
-        } else {
-            // One call does only some of the deferred work, and no bell rings for the rest. The
-            // kernel's flag may also stay up with no work left, so it alone cannot end the loop.
-            let in_flight = self.requests.len() - self.vacant.len();
-            let more = self
-                .bell
-                .as_ref()
-                .map_or(0, |_| in_flight / DEFERRED_PER_CALL);
-            for _ in 0..=more {
-                if !self.ring.has_deferred() {
-                    break;
-                }
-                self.enter(false)?;
-                self.collect(done);
+        } else if self.ring.has_deferred() {
+            self.enter(false)?;
+            self.collect(done);
+            // A call may leave deferred work, and the kernel rings for no more until that is done.
+            if self.ring.has_deferred() && self.requests.len() > self.vacant.len() {
+                self.bell.iter().for_each(Bell::ring);
             }
         }
         if done.len() > before && !self.backlog.is_empty() {

@@ -11,7 +11,7 @@ use std::{
 
 use ringtune_model::{Direction, Policy};
 use rustix::{
-    event::{PollFd, PollFlags},
+    event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
 };
 
@@ -34,6 +34,11 @@ use crate::{
 
 /// The most that a caller copies in one go, which takes some hundreds of microseconds.
 const MOST_COPIED: usize = 4 << 20;
+/// With I/O in flight, the ring is looked at this often even if the kernel has not rung for it.
+const LONGEST_WAIT: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 100_000_000,
+};
 
 /// The callers' end of a [`Driver`], which stops when this is dropped.
 pub(crate) struct Connection {
@@ -220,13 +225,18 @@ impl Driver {
             return Ok(());
         }
         let mut bell = [PollFd::new(&self.requests.bell, PollFlags::IN)];
-        let mut sleep = || rustix::io::retry_on_intr(|| rustix::event::poll(&mut bell, None));
-        match self.queue.in_flight() {
-            0 => sleep()?,
-            _ if !self.queue.method.overlaps() => 0,
-            _ => self.queue.meter.wait(sleep)?,
+        let slept = match self.queue.in_flight() {
+            0 => poll(&mut bell, None),
+            _ if !self.queue.method.overlaps() => Ok(0),
+            _ => self
+                .queue
+                .meter
+                .wait(|| poll(&mut bell, Some(&LONGEST_WAIT))),
         };
-        Ok(())
+        match slept {
+            Ok(_) | Err(Errno::INTR) => Ok(()),
+            Err(errno) => Err(errno.into()),
+        }
     }
 
     /// Takes new spans, starts what the limits allow, and sends back what is over; with `wait`, after
