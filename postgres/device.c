@@ -8,7 +8,6 @@
 
 #include "agent.h"
 #include "device.h"
-#include "knee.h"
 #include "shared.h"
 
 #define DEVICES 32
@@ -57,11 +56,11 @@ int device_depth(Device *device, uint64 now_ns) {
     return ordered == AGENT_SILENT ? knee_depth(&device->knee) : ordered;
 }
 
-void device_on_stall(Device *device, uint64 hinted_ns, uint64 now_ns, int in_flight) {
+void device_on_stall(Device *device, Stall stall) {
     // One stall more or less does not matter, so nobody waits for a turn.
-    if (agent_depth(device_number(device), now_ns) != AGENT_SILENT ||
+    if (agent_depth(device_number(device), stall.now_ns) != AGENT_SILENT ||
         pg_atomic_exchange_u32(&device->busy, 1))
         return;
-    knee_on_stall(&device->knee, hinted_ns, now_ns, in_flight);
+    knee_on_stall(&device->knee, stall);
     pg_atomic_exchange_u32(&device->busy, 0);
 }

@@ -125,8 +125,8 @@ static void on_rescan(IndexWatch *self) {
 static void on_step(IndexWatch *self, Stopwatch watch, BlockNumber from, BlockNumber to) {
     Hint *hint = course(self) != STOPPED ? ahead_reach_leaf(self->ahead, to) : NULL;
     // The table may be cold though the index is not, so a sample goes on to the fetch.
-    watch.inconclusive = !self->sampled_leaf;
-    self->sampled_leaf = !self->sampled_leaf;
+    watch.inconclusive = !BlockNumberIsValid(from) && !self->sampled_leaf;
+    self->sampled_leaf = watch.inconclusive;
     pace_on_fetch(&self->watch.pace, watch, hint, BlockNumberIsValid(from) && to == from + 1);
     if (hint)
         pace_settle(&self->watch.pace, hint, true);

@@ -1,15 +1,21 @@
 #include "knee.h"
 
-#define FIRST_DEPTH 32
+// A scan comes up to its depth gradually, and a queue that builds meanwhile is noticed.
+#define FIRST_DEPTH 128
 #define GREATEST_DEPTH 1024
 // Twice the depth must give this much more.
 #define WORTHWHILE 1.12
-// A rate that moves by this much at one depth means that the load or the device has changed.
+// A latency that moves by this much at one depth means that the load or the device has changed.
 #define UPSET 1.6
 // The rest between trials doubles with each that fails, up to 2^this measurements.
-#define MOST_FAILURES 5
+#define MOST_FAILURES 4
+// A measurement lasts about so long; longer at small depths, and less where most reads stall.
 #define ROUNDS_MEASURED 3
-#define STALLS_MEASURED 6
+#define STALLS_MEASURED 8
+#define BLOCKS_MEASURED 96
+// A read that takes this many times the least has mostly been queuing.
+#define QUEUED 5
+#define STALLS_QUEUED 6
 #define ROUNDS_UNUSED 12
 // After so long a silence the load is a new one, and rates cannot be compared with the old.
 #define SILENCE_NS 250000000u
@@ -21,8 +27,8 @@ int knee_depth(const Knee *knee) {
 static void measure(Knee *knee, int depth, uint64_t now_ns) {
     knee->depth = depth;
     knee->began_ns = now_ns;
-    knee->latency_sum_ns = knee->in_flight_sum = 0;
-    knee->stalls = 0;
+    knee->latency_sum_ns = knee->blocks = knee->took_ns = 0;
+    knee->stalls = knee->queued_stalls = 0;
     knee->rounds = knee->unused_rounds = 0;
 }
 
@@ -32,21 +38,40 @@ static int next_trial(Knee *knee) {
     return knee->try_less ? knee->settled / 2 : knee->settled * 2;
 }
 
+static bool is_queued(const Knee *knee, uint64_t latency_ns) {
+    return latency_ns > QUEUED * knee->least_latency_ns;
+}
+
+static int jump_down(Knee *knee, uint64_t latency_ns) {
+    knee->has_jumped = knee->try_less = true;
+    int depth = knee->settled;
+    for (; depth > 1 && latency_ns > 3 * knee->least_latency_ns; latency_ns /= 2)
+        depth /= 2;
+    return depth;
+}
+
 static int give_up_trial(Knee *knee) {
     knee->try_less = !knee->try_less;
-    knee->rest = (1 << knee->failures) - 1;
+    knee->rest = 1 << knee->failures;
     knee->failures += knee->failures < MOST_FAILURES;
     return knee->settled;
 }
 
 // Gives the depth to measure next.
-static int conclude(Knee *knee, double rate) {
+static int conclude(Knee *knee) {
+    double rate = (double)knee->blocks / knee->took_ns;
+    uint64_t latency_ns = knee->latency_sum_ns / knee->stalls;
     if (knee->depth == knee->settled) {
-        if (rate > knee->settled_rate * UPSET || rate * UPSET < knee->settled_rate) {
-            knee->try_less = rate < knee->settled_rate;
+        if (latency_ns > knee->settled_latency_ns * UPSET ||
+            latency_ns * UPSET < knee->settled_latency_ns) {
+            knee->try_less = latency_ns > knee->settled_latency_ns;
             knee->rest = knee->failures = 0;
+            knee->has_jumped = false;
         }
         knee->settled_rate = rate;
+        knee->settled_latency_ns = latency_ns;
+        if (knee->settled > 1 && !knee->has_jumped && is_queued(knee, latency_ns))
+            return jump_down(knee, latency_ns);
         return knee->rest-- > 0 ? knee->settled : next_trial(knee);
     }
     double gain = knee->try_less ? knee->settled_rate / rate : rate / knee->settled_rate;
@@ -54,21 +79,33 @@ static int conclude(Knee *knee, double rate) {
         return give_up_trial(knee);
     knee->settled = knee->depth;
     knee->settled_rate = rate;
+    knee->settled_latency_ns = latency_ns;
     knee->failures = 0;
     return next_trial(knee);
 }
 
 // A depth that no scan reaches says nothing of the device, so it comes down to one that they do.
-static int conclude_unused(Knee *knee) {
+static int conclude_unused(Knee *knee, int in_flight) {
     if (knee->depth > knee->settled)
         return give_up_trial(knee);
-    knee->settled = knee->depth > 1 ? knee->depth / 2 : 1;
+    knee->settled = knee->depth / 2;
+    while (knee->queued_stalls > 0 && knee->settled > in_flight)
+        knee->settled /= 2;
     knee->try_less = false;
     knee->rest = knee->failures = 0;
     return knee->settled;
 }
 
-void knee_on_stall(Knee *knee, uint64_t hinted_ns, uint64_t now_ns, int in_flight) {
+static bool has_measured(const Knee *knee) {
+    if (knee->took_ns == 0 || knee->blocks == 0 || knee->stalls < STALLS_MEASURED)
+        return false;
+    if (knee->blocks < BLOCKS_MEASURED)
+        return knee->rounds >= 4 * ROUNDS_MEASURED;
+    return knee->rounds >= ROUNDS_MEASURED || knee->stalls >= BLOCKS_MEASURED;
+}
+
+void knee_on_stall(Knee *knee, Stall stall) {
+    uint64_t hinted_ns = stall.hinted_ns, now_ns = stall.now_ns;
     // Another process may have read the clock later, and come here first.
     if (now_ns <= hinted_ns || now_ns < knee->last_stall_ns)
         return;
@@ -79,23 +116,31 @@ void knee_on_stall(Knee *knee, uint64_t hinted_ns, uint64_t now_ns, int in_fligh
         knee->settled = FIRST_DEPTH;
     if (!knee->depth || since_last_ns > latency_ns + SILENCE_NS) {
         knee->rest = 0;
+        knee->least_latency_ns = latency_ns;
         measure(knee, knee->settled, hinted_ns);
+    }
+    if (latency_ns < knee->least_latency_ns)
+        knee->least_latency_ns = latency_ns;
+    // From its first stall on, a measurement counts every block, and all time but the idle.
+    uint64_t busy_ns = since_last_ns < latency_ns ? since_last_ns : latency_ns;
+    if (knee->stalls > 0) {
+        knee->blocks += stall.blocks;
+        knee->took_ns += busy_ns;
     }
     if (hinted_ns < knee->began_ns)
         return;
 
-    double rounds = since_last_ns < latency_ns ? (double)since_last_ns / latency_ns : 1;
-    if (in_flight * 4 <= knee->depth * 3) {
-        if ((knee->unused_rounds += rounds) >= ROUNDS_UNUSED)
-            measure(knee, conclude_unused(knee), now_ns);
+    double rounds = (double)busy_ns / latency_ns;
+    if (stall.in_flight * 4 <= knee->depth * 3) {
+        knee->queued_stalls = is_queued(knee, latency_ns) ? knee->queued_stalls + 1 : 0;
+        knee->unused_rounds += rounds;
+        if (knee->unused_rounds >= ROUNDS_UNUSED || knee->queued_stalls >= STALLS_QUEUED)
+            measure(knee, conclude_unused(knee, stall.in_flight), now_ns);
         return;
     }
     knee->latency_sum_ns += latency_ns;
-    knee->in_flight_sum += in_flight;
     knee->stalls++;
     knee->rounds += rounds;
-    if (knee->rounds >= ROUNDS_MEASURED && knee->stalls >= STALLS_MEASURED) {
-        double rate = (double)knee->in_flight_sum / knee->latency_sum_ns;
-        measure(knee, conclude(knee, rate), now_ns);
-    }
+    if (has_measured(knee))
+        measure(knee, conclude(knee), now_ns);
 }

@@ -12,7 +12,7 @@
 // A copy from the page cache takes a few microseconds, and no device is as quick as this.
 #define WAIT_NS 20000
 #define LONG_WAIT_NS 250000
-#define GREATEST_SAMPLE_GAP 16
+#define GREATEST_SAMPLE_GAP 31
 #define REPORT_NS 10000000
 #define SPAN_BLOCKS 128
 #define MOST_FUTILE_SPANS 6
@@ -133,7 +133,7 @@ static void judge_sample(Pace *pace, bool slow, bool read, bool inconclusive) {
     } else if (pace->state == SAMPLING && !inconclusive) {
         // What did not read tells nothing, and what was slow is worth a second look.
         if (read && (!slow || waited))
-            pace->sample_gap = Min(pace->sample_gap + 1, GREATEST_SAMPLE_GAP);
+            pace->sample_gap = Min(pace->sample_gap * 3 / 2 + 1, GREATEST_SAMPLE_GAP);
         pace->until_sample = slow && !waited ? 0 : pace->sample_gap;
         become(pace, ASLEEP);
     }
@@ -152,8 +152,13 @@ void pace_on_fetch(Pace *pace, Stopwatch watch, Hint *hint, bool in_run) {
         pace->counts.stalls++;
         pace->counts.stall_ns += took_ns;
         pace->span_long_stalls += took_ns >= LONG_WAIT_NS;
-        if (hint && hint->in_flight && !setting_debug_always)
-            device_on_stall(pace->device, hint->at_ns, now_ns, hint->in_flight);
+        if (hint && hint->in_flight && !setting_debug_always) {
+            // Many more than were in flight came while the scan was busy, and tell nothing of the
+            // device.
+            int blocks = Min(pace->counts.used - pace->used_at_stall, 2 * hint->in_flight);
+            device_on_stall(pace->device, (Stall){hint->at_ns, now_ns, hint->in_flight, blocks});
+            pace->used_at_stall = pace->counts.used;
+        }
     }
     if (hint)
         pace_on_arrival(pace, hint);

@@ -55,6 +55,7 @@ typedef struct Pace {
     // Awake: a span of blocks, after which the hints are judged.
     int span_blocks, span_hints, span_long_stalls;
     long span_input;
+    uint64 used_at_stall;
 
     // A pass is one run of the scan, up to its rescan.
     int64 pass_hinted, pass_used;

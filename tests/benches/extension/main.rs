@@ -19,8 +19,9 @@ use ringtune_tests::postgres::extension::Counts;
 use ringtune_tests::postgres::pgbench;
 use ringtune_tests::product;
 
-/// The strongest settings of the server's own, for a bitmap scan.
-const TUNED: [Rival; 3] = [
+/// The extension, and the strongest settings of the server's own for a bitmap scan.
+const TUNED: [Rival; 4] = [
+    HINTED,
     Rival {
         name: "32 workers",
         settings: "io_workers = 32\neffective_io_concurrency = 1000",
@@ -38,8 +39,8 @@ const TUNED: [Rival; 3] = [
     },
 ];
 
-fn cold(rig: &Rig, disk: Disk, query: Query, others: &[Rival]) {
-    let rivals = [&[HINTED], others].concat();
+/// The first rival is the one with the extension.
+fn cold(rig: &Rig, disk: Disk, query: Query, rivals: &[Rival]) {
     let mut counts = None;
     let mut run = |rival: Rival| {
         rig.restart(rival)?;
@@ -145,7 +146,7 @@ fn main() -> Result<()> {
             .iter()
             .filter(|query| wanted(part) || wanted(query.name))
         {
-            cold(&rig, Disk::Slow, *query, &[STOCK]);
+            cold(&rig, Disk::Slow, *query, &[HINTED, STOCK]);
         }
     }
     if wanted("tuned") {
@@ -165,7 +166,7 @@ fn main() -> Result<()> {
                 name: "scattered, own disk",
                 ..SCATTERED
             },
-            &[STOCK],
+            &[HINTED, STOCK],
         );
     }
     rig.restart(STOCK)?;

@@ -56,7 +56,9 @@ impl Rig {
         cluster.configure("max_connections = 100")?;
         cluster.start()?;
         extension::create(&cluster)?;
-        cluster.sql("CREATE EXTENSION pg_buffercache; CREATE SCHEMA slow")?;
+        cluster.sql(
+            "CREATE EXTENSION pg_buffercache; CREATE EXTENSION pg_prewarm; CREATE SCHEMA slow",
+        )?;
         let tablespace = cluster.add_tablespace("slow", disk.dir())?;
         let script = |name| fs::read_to_string(checkout().join("tests/data/extension").join(name));
         let (shapes, shop) = (script("bench.sql")?, script("shop.sql")?);
@@ -89,7 +91,11 @@ impl Rig {
         self.cluster.stop()?;
         self.cluster
             .configure(&format!("{DEFAULT_IO}\n{}", rival.settings))?;
-        self.cluster.start()
+        self.cluster.start()?;
+        // A server that has run for a while has touched its buffers' memory.
+        let touch =
+            "SELECT pg_prewarm('wide', last_block => 8000); SELECT pg_buffercache_evict_all()";
+        self.cluster.sql(touch).map(drop)
     }
 
     /// A session that has planned the query, so that its catalogs are loaded.

@@ -21,14 +21,14 @@ int main(int count, char **arguments) {
             int depth = knee_depth(&knee) < DEEPEST ? knee_depth(&knee) : DEEPEST;
             double queued_ns = scans * depth / cap;
             double latency_ns = queued_ns > idle_ns ? queued_ns : idle_ns;
-            // Each scan stalls twice in a round trip, for a read that is up to a fifth off the
-            // mean.
-            double step_ns = latency_ns / (2 * scans);
+            int blocks = depth < 4 ? depth : 4;
+            // A scan stalls after so many blocks, and that comes up to a fifth early or late.
+            double step_ns = latency_ns * blocks / (scans * depth) * (0.8 + 0.4 * drand48());
             now_ns += step_ns;
-            knee_on_stall(&knee, now_ns - latency_ns * (0.8 + 0.4 * drand48()), now_ns, depth);
+            knee_on_stall(&knee, (Stall){now_ns - latency_ns, now_ns, depth, blocks});
             if (end_ns - now_ns < PHASE_NS / 2) {
                 spent_ns[depth] += step_ns;
-                reads += depth / 2.0;
+                reads += blocks;
             }
         }
         int median = 0;

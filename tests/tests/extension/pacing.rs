@@ -84,6 +84,23 @@ fn a_capped_disk_teaches_every_session_a_small_depth() {
 }
 
 #[test]
+fn eight_scans_that_fill_a_capped_disk_soon_keep_one_read_each() {
+    let server = SlowServer::start(18);
+    server.disk.set_cap(Some(1000)).unwrap();
+    let cluster = &server.cluster;
+    std::thread::scope(|scope| {
+        for first in (0..40_000).step_by(5000) {
+            scope.spawn(move || {
+                let range = format!("id BETWEEN {first} AND {first} + 4900");
+                let scan = format!("SELECT pad FROM t WHERE {range} ORDER BY id DESC");
+                let counts = Run::of(cluster, INDEX, &scan).counts;
+                assert!(counts.hinted > 200 && counts.in_flight < 8.0, "{counts:?}");
+            });
+        }
+    });
+}
+
+#[test]
 fn the_depth_follows_the_knee_of_a_model_device() {
     let folder = product::scratch();
     let program = folder.path().join("knee");
