@@ -165,5 +165,5 @@ fn a_process_is_known_by_the_disk_that_its_ring_reads() {
     let (device, mut ring) = (open_direct(disk.device()), Ring::new(1, 0));
     ring.run(4, 1, |_| Request::read(&device, 8192, 0));
     let found = probes.disk_of(std::process::id());
-    assert_eq!(found.as_deref(), Some(name_of(disk.device())));
+    assert_eq!(found.as_deref(), Some(name_of(&disk)));
 }
