@@ -14,11 +14,15 @@ const LONGEST_SLICE_NS: u64 = 1_000_000_000;
 const STEADY: f64 = 1.6;
 /// A point that a newer one contradicts by this factor is out of date.
 const CONTRADICTION: f64 = 1.2;
+/// A shallower point may pass a newer one's rate by this much. With more, one burst would make a
+/// flat curve seem to rise.
+const EXCESS: f64 = 1.08;
 /// A point is forgotten after the device has been loaded for this long at other depths.
 const POINT_LIFE_NS: u64 = 30_000_000_000;
 /// A device is kept this far past its knee, so that a cap that rises shows as more rate.
 const HEADROOM: f64 = 1.5;
-/// While no knee is known, this much more depth is tried for some slices, and then there is a rest.
+/// While no knee is known, this much more depth is tried for some slices. Then as much less is, if
+/// the curve has no point there, and then there is a rest.
 const TRIAL: f64 = 3.0;
 const TRIAL_SLICES: u32 = 4;
 const TRIAL_PERIOD: u32 = 40;
@@ -212,20 +216,16 @@ impl Knee {
 
     /// The room for requests of about this size.
     pub fn room(&self, request_bytes: u64) -> Room {
-        let Learner { curve, trial, .. } = &self.learners[class(request_bytes)];
+        let learner @ Learner { curve, .. } = &self.learners[class(request_bytes)];
         let is_loaded = |load: Load| class(load.request_bytes) == class(request_bytes);
+        let is_ample = |point: &Point| {
+            point.depth >= Point::LONE && Some(point.rate * CONTRADICTION) >= curve.highest_rate()
+        };
         match curve.knee() {
             // No depth has been too little yet, so the knee may lie lower.
-            Some(knee) if knee >= Point::LONE && knee <= curve.points[0].depth => {
-                Room::Known(knee / 2.0)
-            }
+            Some(_) if is_ample(&curve.points[0]) => Room::Known(curve.points[0].depth / 2.0),
             Some(knee) => Room::Known(knee * HEADROOM),
-            None if trial.0 >= Point::LONE
-                && trial.1 % TRIAL_PERIOD < TRIAL_SLICES
-                && self.load.is_some_and(is_loaded) =>
-            {
-                Room::Trial(trial.0 * TRIAL)
-            }
+            None if self.load.is_some_and(is_loaded) => learner.trial(),
             None => Room::Unknown,
         }
     }
@@ -268,11 +268,28 @@ impl Learner {
         });
         let shallower = points.partition_point(|old| old.depth < new.depth);
         for old in &mut points[..shallower] {
-            if old.rate > new.rate * CONTRADICTION {
+            if old.rate > new.rate * EXCESS {
                 old.rate = new.rate;
             }
         }
         points.insert(shallower, new);
+    }
+
+    fn trial(&self) -> Room {
+        let (full, slices) = self.trial;
+        let less = full / TRIAL;
+        let is_measured = || {
+            self.curve
+                .points
+                .iter()
+                .any(|point| is_near(point.depth, less))
+        };
+        match slices % TRIAL_PERIOD / TRIAL_SLICES {
+            0 if full >= Point::LONE => Room::Trial(full * TRIAL),
+            // The device's own queue may be full already, so that more depth never reaches it.
+            1 if less >= Point::LONE && !is_measured() => Room::Trial(less),
+            _ => Room::Unknown,
+        }
     }
 
     fn count_trial_slice(&mut self) {
@@ -363,6 +380,24 @@ mod tests {
             };
             let (_, rate) = model.run(1500, device);
             assert!(rate > 0.93 * device(own), "{own}: {rate}");
+        }
+    }
+
+    #[test]
+    fn a_knee_is_found_under_a_full_queue_and_in_spite_of_a_burst() {
+        let points = [(8.0, 3000.0), (180.0, 3500.0)].map(|(depth, rate)| Point { depth, rate });
+        for points in [&points[..], &[]] {
+            let curve = Curve {
+                points: points.into(),
+                ..Curve::default()
+            };
+            let mut model = Model {
+                knee: Knee::new(vec![curve]),
+                own_depth: Some(256.0),
+                ..Model::default()
+            };
+            let (depth, _) = model.run(100, |depth| (depth * 1000.0).min(3000.0));
+            assert!(depth < 10.0, "{points:?}: {depth}");
         }
     }
 
