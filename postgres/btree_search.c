@@ -98,6 +98,8 @@ static bool close_side(Search *search, Side *side, Term *term, bool nulls_here) 
 
 static bool find_bounds(Search *search) {
     search->low.cut.heapkeyspace = search->high.cut.heapkeyspace = true;
+    // Only an assertion reads this, on meeting an entry with a list of rows.
+    search->low.cut.allequalimage = search->high.cut.allequalimage = true;
     search->high.cut.nextkey = true;
     int column = 0;
     for (Term *term;

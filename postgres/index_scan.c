@@ -105,6 +105,9 @@ static void start(IndexWatch *self, IndexScanDesc scan, bool forward, bool found
         if (self->loop_node)
             self->loop = loop_create(&self->watch, self->ahead, self->loop_node, self->demand);
     }
+    // A parallel plan that is set up again has a new scan.
+    if (self->ahead)
+        self->ahead->scan = scan;
     if (has_more)
         ahead_start(self->ahead, forward, self->block);
     if (self->loop)

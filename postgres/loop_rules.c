@@ -168,7 +168,9 @@ static bool is_unseen(PlanState *node, bool started) {
     check_stack_depth();
     Plan *plan = node->plan;
     PlanState *outer = outerPlanState(node), *inner = innerPlanState(node);
-    if (!are_unseen(plan->targetlist, node) || !are_unseen(plan->qual, node))
+    // A node that is rescanned may run its subqueries again.
+    if ((node->initPlan && !started) || !are_unseen(plan->targetlist, node) ||
+        !are_unseen(plan->qual, node))
         return false;
     switch (nodeTag(node)) {
     case T_SeqScanState:
