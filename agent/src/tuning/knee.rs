@@ -19,6 +19,9 @@ const CONTRADICTION: f64 = 1.2;
 const EXCESS: f64 = 1.08;
 /// A point is forgotten after the device has been loaded for this long at other depths.
 const POINT_LIFE_NS: u64 = 30_000_000_000;
+/// One that had a queue and yet fell short of the rate holds the knee up. A busy host can cause that
+/// for a moment, so it is soon measured again.
+const DOUBTFUL_LIFE_NS: u64 = 2_000_000_000;
 /// A device is kept this far past its knee, so that a cap that rises shows as more rate.
 const HEADROOM: f64 = 1.5;
 /// While no knee is known, this much more depth is tried for some slices. Then as much less is, if
@@ -258,13 +261,25 @@ impl Learner {
             new.rate = new.depth / latency_ns * 1e9;
         }
         self.measured_ns.insert(place, self.loaded_ns);
+        let least_ns = points
+            .iter()
+            .map(Point::latency_ns)
+            .fold(f64::MAX, f64::min);
         points.retain(|old| {
+            let is_doubtful = old.depth < new.depth
+                && old.rate * EXCESS < new.rate
+                && old.latency_ns() > least_ns * STEADY;
+            let life_ns = if is_doubtful {
+                DOUBTFUL_LIFE_NS
+            } else {
+                POINT_LIFE_NS
+            };
             let age_ns = self.loaded_ns - self.measured_ns.get(&rung(old)).unwrap_or(&0);
             let is_outrun =
                 is_sustained && old.depth > new.depth && old.rate * CONTRADICTION < new.rate;
             let is_too_slow =
                 old.depth < new.depth && old.latency_ns() > new.latency_ns() * CONTRADICTION;
-            rung(old) != place && !is_too_slow && age_ns < POINT_LIFE_NS && !is_outrun
+            rung(old) != place && !is_too_slow && age_ns < life_ns && !is_outrun
         });
         let shallower = points.partition_point(|old| old.depth < new.depth);
         for old in &mut points[..shallower] {
@@ -399,6 +414,16 @@ mod tests {
             let (depth, _) = model.run(100, |depth| (depth * 1000.0).min(3000.0));
             assert!(depth < 10.0, "{points:?}: {depth}");
         }
+    }
+
+    #[test]
+    fn a_moment_of_slowness_does_not_hold_the_knee_up() {
+        let (mut model, device) = (Model::default(), |depth: f64| (depth * 1000.0).min(3000.0));
+        model.run(60, device);
+        model.run(8, |depth| (depth * 300.0).min(3000.0));
+        model.run(60, device);
+        let (depth, _) = model.run(40, device);
+        assert!(depth < 7.0, "{depth}");
     }
 
     #[test]
