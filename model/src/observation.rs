@@ -25,6 +25,8 @@ pub struct Observation {
     pub full_ios: u64,
     /// The sum, over the I/Os, of the number in flight as each was issued.
     pub in_flight_sum: u64,
+    /// How many of the I/Os a consumer had to wait for.
+    pub waits: u64,
     /// Time that the consumers spent blocked on I/O, if it is known.
     pub wait_ns: Option<u64>,
     /// Time that they spent submitting, which includes inline copies, if it is known.
@@ -42,6 +44,10 @@ pub struct Observation {
     pub spare_cores: Option<f64>,
     /// Bytes that had to come from a device.
     pub device_bytes: Option<u64>,
+    /// Whether the consumers can follow `async_share=auto`.
+    pub can_balance: bool,
+    /// The host's monotonic clock at the end of the slice, by which its tuners act together.
+    pub host_ns: Option<u64>,
     /// What only the probes can tell.
     pub probed: Probed,
 }

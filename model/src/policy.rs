@@ -126,7 +126,7 @@ impl Key {
         let number = format!("a whole number from 1 to {}", self.range().end());
         match self {
             Self::AsyncBlocks | Self::AsyncDepth => format!("{number}, or off"),
-            Self::AsyncShare => "a number from 0 to 1, such as 0.5".into(),
+            Self::AsyncShare => "a number from 0 to 1, such as 0.5, or auto".into(),
             Self::Depth | Self::Combine => number,
             Self::Workers => format!("{number}, or kernel"),
             Self::Ramp => "on-io, on-wait or fixed".into(),
@@ -214,6 +214,10 @@ pub struct Policy {
     pub async_depth: Option<u32>,
     /// The share of eligible I/Os that is handed over, from 0 to 1, evenly spread.
     pub async_share: f64,
+    /// `async_share=auto`: a read stream hands over what its workers can finish in time, and never
+    /// sleeps on one while it could copy. Whatever cannot do that follows `async_share`.
+    #[serde(default)]
+    pub async_balanced: bool,
     /// The most I/Os in flight per stream.
     pub depth: u32,
     /// The most blocks per I/O.
@@ -239,6 +243,7 @@ impl Policy {
         async_blocks: Some(4),
         async_depth: Some(5),
         async_share: 1.0,
+        async_balanced: false,
         depth: 16,
         combine: 16,
         workers: None,
@@ -289,6 +294,46 @@ impl Policy {
             || self.async_depth.is_some_and(|least| in_flight >= least)
     }
 
+    /// The most blocks that a stream may pin ahead of its consumer, in a pool of `pool_blocks`.
+    ///
+    /// PostgreSQL's rules at their default `depth` and `combine` have the limit that it gives each
+    /// backend. Any other policy has room for all its I/Os.
+    #[doc(hidden)]
+    pub fn pin_limit(&self, pool_blocks: usize) -> u32 {
+        /// The processes among which a default server divides its buffers.
+        const PROCESSES: usize = 174;
+        const DEFAULT_BUFFERS: usize = 16384;
+        let room = (self.depth + 1) * self.combine;
+        match self.is_postgresql() {
+            true => (pool_blocks.max(DEFAULT_BUFFERS) / PROCESSES).min(room as usize) as u32,
+            false => room,
+        }
+    }
+
+    fn is_postgresql(&self) -> bool {
+        let rule = Self {
+            workers: None,
+            complete: Complete::Caller,
+            ..*self
+        };
+        [Self::PG18, Self::PG19].contains(&rule)
+    }
+
+    /// What this policy stands for in `direction`. PostgreSQL's rules hand over reads alone.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn for_direction(mut self, direction: Direction) -> Self {
+        if direction == Direction::Write && self.is_postgresql() {
+            (self.async_blocks, self.async_depth) = (None, None);
+        }
+        self
+    }
+
+    /// Makes it `async_share=auto`.
+    pub fn balance(&mut self) {
+        (self.async_share, self.async_balanced) = (0.5, true);
+    }
+
     /// Whether any buffered I/O could be handed to a worker.
     pub fn hands_over(&self) -> bool {
         self.async_share > 0.0 && self.eligible(self.combine, self.depth)
@@ -300,6 +345,7 @@ impl Policy {
         match key {
             Key::AsyncBlocks => or(self.async_blocks, "off"),
             Key::AsyncDepth => or(self.async_depth, "off"),
+            Key::AsyncShare if self.async_balanced => "auto".into(),
             Key::AsyncShare => self.async_share.to_string(),
             Key::Depth => self.depth.to_string(),
             Key::Combine => self.combine.to_string(),
@@ -330,12 +376,14 @@ impl Policy {
         match key {
             Key::AsyncBlocks => self.async_blocks = number_or("off")?,
             Key::AsyncDepth => self.async_depth = number_or("off")?,
+            Key::AsyncShare if value.eq_ignore_ascii_case("auto") => self.balance(),
             Key::AsyncShare => {
                 let share = value
                     .parse()
                     .ok()
                     .filter(|share| (0.0..=1.0).contains(share));
                 self.async_share = share.map(f64::abs).ok_or_else(bad)?;
+                self.async_balanced = false;
             }
             Key::Depth => self.depth = number()?,
             Key::Combine => self.combine = number()?,
@@ -360,7 +408,10 @@ impl Policy {
             match key {
                 Key::AsyncBlocks => self.async_blocks = other.async_blocks,
                 Key::AsyncDepth => self.async_depth = other.async_depth,
-                Key::AsyncShare => self.async_share = other.async_share,
+                Key::AsyncShare => {
+                    self.async_share = other.async_share;
+                    self.async_balanced = other.async_balanced;
+                }
                 Key::Depth => self.depth = other.depth,
                 Key::Combine => self.combine = other.combine,
                 Key::Workers => self.workers = other.workers,
@@ -465,6 +516,17 @@ mod tests {
     }
 
     #[test]
+    fn postgresqls_rules_have_its_pin_limit_and_leave_writes_alone() {
+        for rule in [Policy::PG18, Policy::PG19] {
+            assert_eq!([16384, 1 << 20].map(|pool| rule.pin_limit(pool)), [94, 272]);
+            assert_eq!(Policy { depth: 64, ..rule }.pin_limit(16384), 65 * 16);
+            assert!(!rule.for_direction(Direction::Write).hands_over());
+            assert_eq!(rule.for_direction(Direction::Read), rule);
+        }
+        assert!(Policy::ASYNC.for_direction(Direction::Write).hands_over());
+    }
+
+    #[test]
     fn fuzz_policy_keys() {
         let parse = |text: &str| {
             let ((key, value), mut policy) = (
@@ -481,6 +543,7 @@ mod tests {
             [
                 "depth=32",
                 "async_share=0.5",
+                "async_share=auto",
                 "async-blocks=off",
                 "workers=1",
                 "ramp=on-io",

@@ -51,6 +51,12 @@ impl Regime {
         }
     }
 
+    /// Whether the kernel reads ahead of the stream, in bursts of its own choosing.
+    #[doc(hidden)]
+    pub fn is_read_ahead(&self) -> bool {
+        self.source == Source::Cold && self.run_blocks == Self::SEQUENTIAL
+    }
+
     /// How unlike two regimes are; 0 if they are the same. The source outweighs all the rest.
     pub fn distance(&self, other: &Self) -> u32 {
         32 * u32::from(self.source != other.source)

@@ -49,6 +49,8 @@ counters! {
     direct_ios,
     /// I/Os that the policy handed to a worker.
     handed_over,
+    /// Of those, the ones that the consumer read again itself, since the worker was late.
+    taken_over,
     /// I/Os that `combine` cut off, rather than a gap, a hit or the look-ahead distance.
     full_ios,
     /// I/Os whose verification ran in the completion pool.

@@ -98,7 +98,7 @@ pub(crate) fn can_save(path: &Path) -> io::Result<()> {
     draft(path).map(drop)
 }
 
-fn folder(path: &Path) -> &Path {
+pub(crate) fn folder(path: &Path) -> &Path {
     path.parent()
         .filter(|parent| *parent != Path::new(""))
         .unwrap_or(Path::new("."))

@@ -9,7 +9,9 @@ pub fn step(policy: &Policy, key: Key, up: bool) -> Option<String> {
     let mut ladder: Vec<String> = match key {
         Key::AsyncBlocks => then(Policy::MAX_COMBINE, "off"),
         Key::AsyncDepth => then(Policy::MAX_DEPTH, "off"),
-        Key::AsyncShare => ["0", "0.25", "0.5", "0.75", "1"].map(String::from).into(),
+        Key::AsyncShare => ["0", "0.25", "0.5", "0.75", "1", "auto"]
+            .map(String::from)
+            .into(),
         Key::Depth => doublings(Policy::MAX_DEPTH).collect(),
         Key::Combine => doublings(Policy::MAX_COMBINE).collect(),
         Key::Workers => then(Policy::MAX_WORKERS, "kernel"),

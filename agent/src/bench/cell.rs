@@ -14,6 +14,31 @@ pub enum Pattern {
     ShortScans,
 }
 
+/// A device besides the user's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Disk {
+    /// About 0.3 ms.
+    Quick,
+    /// About 1 ms.
+    Slow,
+    /// About 4 ms.
+    Slower,
+    /// About 1.4 ms, and a few thousand reads a second at most.
+    Capped,
+}
+
+impl Disk {
+    /// The option that names its folder.
+    pub fn option(self) -> &'static str {
+        match self {
+            Self::Quick => "--quick-dir",
+            Self::Slow => "--slow-dir",
+            Self::Slower => "--slower-dir",
+            Self::Capped => "--capped-dir",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Cell {
     pub name: &'static str,
@@ -22,8 +47,7 @@ pub struct Cell {
     /// How many times the consumer sums each block.
     pub work: u32,
     pub cores: usize,
-    /// Whether it reads the device that takes 1 ms.
-    pub slow: bool,
+    pub disk: Option<Disk>,
 }
 
 const fn cell(name: &'static str, source: Source, pattern: Pattern, work: u32) -> Cell {
@@ -33,14 +57,21 @@ const fn cell(name: &'static str, source: Source, pattern: Pattern, work: u32) -
         pattern,
         work,
         cores: 2,
-        slow: false,
+        disk: None,
+    }
+}
+
+const fn on(disk: Disk, name: &'static str, source: Source, blocks: u32) -> Cell {
+    Cell {
+        disk: Some(disk),
+        ..cell(name, source, Random(blocks), 1)
     }
 }
 
 use Pattern::{Random, Sequential, ShortScans};
 use Source::{Cached, Cold, Direct};
 
-pub const CELLS: [Cell; 16] = [
+pub const CELLS: [Cell; 20] = [
     cell("cached-seq", Cached, Sequential, 1),
     cell("cached-seq-work0", Cached, Sequential, 0),
     cell("cached-seq-work4", Cached, Sequential, 4),
@@ -60,18 +91,13 @@ pub const CELLS: [Cell; 16] = [
     cell("cold-8k", Cold, Random(1), 1),
     cell("direct-seq", Direct, Sequential, 1),
     cell("direct-8k", Direct, Random(1), 1),
-    Cell {
-        slow: true,
-        ..cell("slow-cold-8k", Cold, Random(1), 1)
-    },
-    Cell {
-        slow: true,
-        ..cell("slow-direct-8k", Direct, Random(1), 1)
-    },
-    Cell {
-        slow: true,
-        ..cell("slow-direct-32k", Direct, Random(4), 1)
-    },
+    on(Disk::Slow, "slow-cold-8k", Cold, 1),
+    on(Disk::Slow, "slow-direct-8k", Direct, 1),
+    on(Disk::Slow, "slow-direct-32k", Direct, 4),
+    on(Disk::Quick, "quick-direct-8k", Direct, 1),
+    on(Disk::Slower, "slower-direct-8k", Direct, 1),
+    on(Disk::Capped, "capped-cold-8k", Cold, 1),
+    on(Disk::Capped, "capped-direct-8k", Direct, 1),
 ];
 
 /// The cells that the changing load goes through, twice.
@@ -108,10 +134,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn half_the_cells_are_cached_and_at_most_a_quarter_slow() {
+    fn more_cells_are_cached_than_are_on_added_disks() {
         let count = |kind: fn(&&Cell) -> bool| CELLS.iter().filter(kind).count();
-        assert!(count(|cell| cell.source == Cached) * 2 >= CELLS.len());
-        assert!(count(|cell| cell.slow) * 4 <= CELLS.len());
+        assert!(count(|cell| cell.source == Cached) > count(|cell| cell.disk.is_some()));
         assert!(PHASES.iter().all(|name| Cell::named(name).is_some()));
     }
 }

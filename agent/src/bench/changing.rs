@@ -16,7 +16,12 @@ const RECOVERED: f64 = 0.9;
 const HELD_POINTS: usize = 8;
 
 /// One round. `phases` gives each cell with its best fixed policy.
-pub fn round(rig: &Rig, phases: &[(&Cell, Policy)], fixed: Duration) -> Result<ChangingRound> {
+pub fn round(
+    rig: &Rig,
+    phases: &[(&Cell, Policy)],
+    fixed: Duration,
+    probed: bool,
+) -> Result<ChangingRound> {
     let visit = |length: Duration| phases.iter().map(move |(cell, _)| (*cell, length));
     let named = Policy::NAMED
         .iter()
@@ -26,7 +31,7 @@ pub fn round(rig: &Rig, phases: &[(&Cell, Policy)], fixed: Duration) -> Result<C
         .map(|(cell, best)| (format!("best of {}", cell.name), Runner::Fixed(*best)));
     let mut rivals: Vec<_> = named
         .chain(bests)
-        .chain([("auto".into(), Runner::Auto { probed: true })])
+        .chain([("auto".into(), Runner::Auto { probed })])
         .collect();
     fastrand::shuffle(&mut rivals);
 

@@ -32,12 +32,14 @@ impl Measurement {
         Report::new(&self.samples, &self.notes)
     }
 
-    /// Takes the samples that are missing from `pairs` rounds, and calls `save` after each step.
+    /// Takes the samples that are missing from `pairs` rounds, and calls `save` after each step. It
+    /// starts no step after `limit`.
     pub fn run(
         &mut self,
         cells: &[&'static Cell],
         with_changing: bool,
         pairs: usize,
+        limit: Duration,
         save: impl Fn(&Report) -> Result<()>,
     ) -> Result<()> {
         let cells: Vec<_> = cells
@@ -68,6 +70,13 @@ impl Measurement {
         }
         let started = Instant::now();
         for (step, (round, cell)) in steps.iter().enumerate() {
+            if started.elapsed() > limit {
+                let left = steps.len() - step;
+                self.note(format!(
+                    "stopped with {left} steps left; go on with --resume"
+                ));
+                break;
+            }
             let (name, elapsed) = (
                 cell.map_or(CHANGING, |cell| cell.name),
                 started.elapsed().as_secs(),
@@ -109,6 +118,11 @@ impl Measurement {
         Duration::from_nanos(self.samples.method.fixed_ns)
     }
 
+    /// A slow disk needs longer for as many turns of its queue.
+    fn fixed_length_on(&self, cell: &Cell) -> Duration {
+        self.fixed_length() * if cell.disk.is_some() { 2 } else { 1 }
+    }
+
     /// The policy of a fixed rival, which is searched for the first time that it is needed.
     fn setting(&mut self, cell: &Cell, rival: &str) -> Result<Policy> {
         let known = self
@@ -119,7 +133,7 @@ impl Measurement {
         if let Some(policy) = known.or(Policy::named(rival)) {
             return Ok(policy);
         }
-        let length = self.fixed_length() / 3;
+        let length = self.fixed_length_on(cell) / 3;
         let policy = match rival {
             "best" => search::best(&self.rig, cell, length)?,
             "pg19-tuned" => search::pg19(&self.rig, cell, length)?,
@@ -142,7 +156,7 @@ impl Measurement {
             match rival.as_str() {
                 "auto" | "unprobed" => rivals.push((
                     Runner::Auto {
-                        probed: rival == "auto",
+                        probed: rival == "auto" && !self.samples.method.unprobed,
                     },
                     rival,
                 )),
@@ -157,9 +171,12 @@ impl Measurement {
         for (runner, rival) in rivals {
             let rate = match runner {
                 Runner::Fixed(policy) if rival == "fio" => {
-                    self.rig.fio(cell, policy, self.fixed_length())?
+                    self.rig.fio(cell, policy, self.fixed_length_on(cell))?
                 }
-                Runner::Fixed(_) => self.rig.run(runner, &[(cell, self.fixed_length())])?.rate(),
+                Runner::Fixed(_) => self
+                    .rig
+                    .run(runner, &[(cell, self.fixed_length_on(cell))])?
+                    .rate(),
                 Runner::Auto { probed } => {
                     let run = self.rig.run(
                         runner,
@@ -187,9 +204,12 @@ impl Measurement {
             .iter()
             .map(|cell| Ok((*cell, self.setting(cell, "best")?)))
             .collect::<Result<Vec<_>>>()?;
-        self.samples
-            .changing
-            .push(changing::round(&self.rig, &phases, self.fixed_length())?);
+        self.samples.changing.push(changing::round(
+            &self.rig,
+            &phases,
+            self.fixed_length(),
+            !self.samples.method.unprobed,
+        )?);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use ringtune_model::{Policy, Ratio, Source, units};
 use serde::Serialize;
 
-use super::cell::{CELLS, Cell, PHASES};
+use super::cell::{CELLS, Cell, PHASES, Pattern};
 use super::geometric_mean;
 use super::samples::{self, Samples};
 use crate::output::columns;
@@ -76,18 +76,16 @@ impl<'a> Report<'a> {
 
     fn targets(&self) -> Vec<Target> {
         let ran = format!("{} of {} cells", self.cells.len(), CELLS.len());
-        let mean = |means: &BTreeMap<String, Ratio>| {
-            means
-                .get("pg19")
-                .map(|ratio| ("", *ratio))
-                .into_iter()
-                .collect()
+        let mean =
+            |rival: &str| Vec::from_iter(self.all_cells.get(rival).map(|ratio| ("", *ratio)));
+        let among = |wanted: fn(&Cell) -> bool, rival: &str| {
+            let rows = (self.cells.iter()).filter(|row| Cell::named(row.name).is_some_and(wanted));
+            Vec::from_iter(rows.filter_map(|row| Some((row.name, *row.auto_over.get(rival)?))))
         };
-        let each = |rival: &str| {
-            self.cells
-                .iter()
-                .filter_map(|row| Some((row.name, *row.auto_over.get(rival)?)))
-                .collect()
+        let each = |rival| among(|_| true, rival);
+        let is_cached = |cell: &Cell| cell.source == Source::Cached;
+        let is_long = |cell: &Cell| {
+            cell.source == Source::Cached && cell.pattern == Pattern::Sequential && cell.cores > 1
         };
         let changing = self
             .changing_load
@@ -96,19 +94,19 @@ impl<'a> Report<'a> {
             .collect();
         vec![
             Target::at_least(
-                format!("geometric mean at least 1.5x pg19 ({ran})"),
-                1.5,
-                mean(&self.all_cells),
+                format!("geometric mean at least 1.6x pg19 ({ran})"),
+                1.6,
+                mean("pg19"),
+            ),
+            Target::at_least("no cell under 0.98x pg19".into(), 0.98, each("pg19")),
+            Target::at_least(
+                "mean at least 0.97x the best fixed policy".into(),
+                0.97,
+                mean("best"),
             ),
             Target::at_least(
-                "over the cached cells, at least 1.2x pg19".into(),
-                1.2,
-                mean(&self.cached_cells),
-            ),
-            Target::at_least("no cell under 0.97x pg19".into(), 0.97, each("pg19")),
-            Target::at_least(
-                "no cell under 0.9x its best fixed policy".into(),
-                0.9,
+                "no cell under 0.92x its best fixed policy".into(),
+                0.92,
                 each("best"),
             ),
             Target::at_least(
@@ -118,6 +116,21 @@ impl<'a> Report<'a> {
             ),
             self.recovery("at 90% of the best within 2 s of a new phase", 2e9, 0),
             self.recovery("within 0.3 s of a phase seen before", 0.3e9, PHASES.len()),
+            Target::at_least(
+                "mean at least 1.35x pg19-tuned".into(),
+                1.35,
+                mean("pg19-tuned"),
+            ),
+            Target::at_least(
+                "cached scans on two cores at least 1.35x inline".into(),
+                1.35,
+                among(is_long, "inline"),
+            ),
+            Target::at_least(
+                "no cached cell under 0.98x inline".into(),
+                0.98,
+                among(is_cached, "inline"),
+            ),
         ]
     }
 
@@ -258,7 +271,7 @@ impl fmt::Display for Report<'_> {
             let figure = |rival: &&str| match over.get(*rival) {
                 Some(Ratio {
                     median, low, high, ..
-                }) if ["pg19", "best"].contains(rival) => {
+                }) if ["pg19", "best", "pg19-tuned"].contains(rival) => {
                     format!("{median:.2} ({low:.2}-{high:.2})")
                 }
                 ratio => ratio.map_or("-".into(), |ratio| format!("{:.2}", ratio.median)),

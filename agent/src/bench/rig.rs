@@ -1,5 +1,6 @@
 //! Runs one rival on one load, in a fresh process.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader};
 use std::path::{Path, PathBuf};
@@ -13,7 +14,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::Deserialize;
 
-use super::cell::{BLOCK_BYTES, Cell, Pattern};
+use super::cell::{BLOCK_BYTES, Cell, Disk, Pattern};
 use crate::os::scratch::{self, Scratch};
 use crate::tuning::export::fio;
 
@@ -74,12 +75,12 @@ pub struct Rig {
     cached: Scratch,
     /// Evicted, or read past the cache.
     cold: Scratch,
-    slow: Option<Scratch>,
+    disks: BTreeMap<Disk, Scratch>,
     pub has_fio: bool,
 }
 
 impl Rig {
-    pub fn new(folder: &Path, slow_folder: Option<&Path>, bytes: u64) -> Result<Self> {
+    pub fn new(folder: &Path, disks: &[(Disk, &Path)], bytes: u64) -> Result<Self> {
         let make = |folder: &Path, bytes: u64| {
             let made = || {
                 let [size, free] = [bytes, scratch::free_bytes(folder)?];
@@ -98,18 +99,22 @@ impl Rig {
             cpus: sched_getaffinity(None)?,
             cached: make(folder, bytes)?,
             cold: make(folder, bytes)?,
-            slow: slow_folder
-                .map(|folder| make(folder, bytes / 4))
-                .transpose()?,
+            disks: disks
+                .iter()
+                .map(|(disk, folder)| Ok((*disk, make(folder, bytes / 4)?)))
+                .collect::<Result<_>>()?,
             has_fio: Command::new("fio").arg("--version").output().is_ok(),
         })
     }
 
     fn path(&self, cell: &Cell) -> Result<PathBuf> {
-        let file = match (cell.slow, cell.source) {
-            (true, _) => self.slow.as_ref().context("no --slow-dir was given")?,
-            (false, Source::Cached) => &self.cached,
-            (false, _) => &self.cold,
+        let file = match (cell.disk, cell.source) {
+            (Some(disk), _) => self
+                .disks
+                .get(&disk)
+                .with_context(|| format!("no {} was given", disk.option()))?,
+            (None, Source::Cached) => &self.cached,
+            (None, _) => &self.cold,
         };
         Ok(file.path())
     }

@@ -21,6 +21,9 @@ pub struct Method {
     pub auto_ns: u64,
     pub fixed_ns: u64,
     pub rivals: Vec<String>,
+    /// Whether `auto` runs without probes.
+    #[serde(default)]
+    pub unprobed: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

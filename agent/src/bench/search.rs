@@ -15,7 +15,7 @@ const HEATS: [(usize, u32); 2] = [(6, 1), (3, 3)];
 pub fn best(rig: &Rig, cell: &Cell, length: Duration) -> Result<Policy> {
     let mut candidates: Vec<_> = Policy::NAMED.iter().map(|(_, policy)| *policy).collect();
     candidates.push(
-        rig.run(Runner::Auto { probed: true }, &[(cell, length * 16)])?
+        rig.run(Runner::Auto { probed: false }, &[(cell, length * 16)])?
             .policy,
     );
     let mut fixed = Policy::INLINE;
@@ -43,14 +43,21 @@ pub fn best(rig: &Rig, cell: &Cell, length: Duration) -> Result<Policy> {
             candidates.extend(grid(cell, handing, &[8, 32]));
         }
     }
+    if cached && cell.cores > 1 {
+        let mut balanced = Policy::ASYNC;
+        balanced.balance();
+        (balanced.workers, balanced.ramp) = (Some(1), Ramp::Fixed);
+        candidates.extend(grid(cell, balanced, &[8, 32]));
+    }
     race(candidates, |policy| engine(rig, cell, policy, length))
 }
 
 /// PostgreSQL 19's rule at any `depth` and `combine`, which an administrator can set.
 pub fn pg19(rig: &Rig, cell: &Cell, length: Duration) -> Result<Policy> {
-    race(grid(cell, Policy::PG19, &[1, 4, 16, 64, 256]), |policy| {
-        engine(rig, cell, policy, length)
-    })
+    race(
+        grid(cell, Policy::PG19, &[1, 4, 16, 32, 64, 256]),
+        |policy| engine(rig, cell, policy, length),
+    )
 }
 
 /// fio at the engine's `best` settings, with hand-overs or without.

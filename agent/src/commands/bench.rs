@@ -8,7 +8,7 @@ use clap::builder::PossibleValuesParser;
 use ringtune_model::profile::Machine;
 use ringtune_model::{text, units};
 
-use crate::bench::cell::{CELLS, Cell};
+use crate::bench::cell::{CELLS, Cell, Disk};
 use crate::bench::measurement::Measurement;
 use crate::bench::report::{self, Report};
 use crate::bench::rig::Rig;
@@ -56,6 +56,21 @@ pub struct Args {
     /// A folder on a device that takes about 1 ms; without it, the slow cells are not run
     #[arg(long, value_name = "DIR")]
     slow_dir: Option<PathBuf>,
+    /// The same for a device that takes about 0.3 ms
+    #[arg(long, value_name = "DIR")]
+    quick_dir: Option<PathBuf>,
+    /// The same for a device that takes about 4 ms
+    #[arg(long, value_name = "DIR")]
+    slower_dir: Option<PathBuf>,
+    /// The same for a device with a cap on its reads a second
+    #[arg(long, value_name = "DIR")]
+    capped_dir: Option<PathBuf>,
+    /// Run auto without probes, as its rivals run
+    #[arg(long)]
+    no_probes: bool,
+    /// Start no further step after this long; --resume goes on from there
+    #[arg(long, value_name = "T", value_parser = units::parse_duration)]
+    stop_after: Option<Duration>,
     /// The folder for bench.txt, bench.json and bench.svg
     #[arg(long, value_name = "DIR", default_value = "ringtune-bench")]
     out: PathBuf,
@@ -77,7 +92,7 @@ pub struct Args {
     /// How long auto runs, learning included; fixed policies get a tenth [default: 1600ms, or 5s with --full]
     #[arg(long, value_name = "T", value_parser = units::parse_duration)]
     duration: Option<Duration>,
-    /// The size of each of the two scratch files; that in --slow-dir is a quarter
+    /// The size of each of the two scratch files; those on the other devices are a quarter
     #[arg(long, value_parser = units::parse_size, default_value = "1GiB")]
     size: u64,
     #[command(flatten)]
@@ -116,7 +131,18 @@ impl Args {
             units::size(2.0 * self.size as f64),
             text::path(&self.dir)
         ));
-        let rig = Rig::new(&self.dir, self.slow_dir.as_deref(), self.size)?;
+        let disks = [
+            (Disk::Quick, &self.quick_dir),
+            (Disk::Slow, &self.slow_dir),
+            (Disk::Slower, &self.slower_dir),
+            (Disk::Capped, &self.capped_dir),
+        ];
+        let disks = disks.map(|(disk, folder)| Some((disk, folder.as_deref()?)));
+        let rig = Rig::new(
+            &self.dir,
+            &Vec::from_iter(disks.into_iter().flatten()),
+            self.size,
+        )?;
 
         let wanted =
             |name: &str| self.cells.is_empty() || self.cells.iter().any(|wanted| wanted == name);
@@ -125,9 +151,13 @@ impl Args {
             .pairs
             .map_or(if self.full { 21 } else { 9 }, usize::from);
         let mut measurement = Measurement::new(rig, samples);
-        measurement.run(&cells, wanted(CHANGING), pairs, |report| {
-            save(&files, report)
-        })?;
+        measurement.run(
+            &cells,
+            wanted(CHANGING),
+            pairs,
+            self.stop_after.unwrap_or(Duration::MAX),
+            |report| save(&files, report),
+        )?;
         let report = measurement.report();
         save(&files, &report)?;
         printer.report(&report, &report.to_string())?;
@@ -163,6 +193,7 @@ impl Args {
                 .filter_map(|(name, fact)| Some((name.into(), fact?)))
                 .collect(),
             size_bytes: self.size,
+            unprobed: self.no_probes,
             auto_ns: auto.as_nanos() as u64,
             fixed_ns: auto.as_nanos() as u64 / 10,
             rivals: ["auto"]

@@ -195,7 +195,7 @@ impl Plan {
         config.explore = self.is_auto();
         match &self.choice {
             Choice::Auto(_) => {}
-            Choice::Fixed(policy) => config.start = *policy,
+            Choice::Fixed(policy) => config.start = policy.for_direction(direction),
             Choice::Saved(profile) => {
                 config.start = profile
                     .first(direction)

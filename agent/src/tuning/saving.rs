@@ -1,25 +1,19 @@
 //! Saves what was learned, beside what the profile holds from other loads.
 
-use std::fs::{File, TryLockError};
-use std::path::{Path, PathBuf};
-use std::thread;
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use ringtune_model::profile::{Entry, Machine};
 use ringtune_model::{Profile, text};
 
 use super::Plan;
-use crate::os::saving::{self, Destination, Kind};
-
-/// How long to wait for another save in the same folder. Any program can hold its lock.
-const LOCK_WAIT: Duration = Duration::from_secs(5);
+use crate::os::saving::{Destination, Kind};
 
 impl Plan {
     /// A profile of `learned`, and of what this plan's own has for any other load.
     pub fn profile_of(&self, machine: Machine, learned: Vec<Entry>) -> Profile {
         let mut profile = Profile::new(machine, learned);
-        add_missing(&mut profile, self.profile());
+        self.profile().inspect(|own| profile.keep_missing(own));
         profile
     }
 
@@ -40,7 +34,7 @@ impl Plan {
     }
 
     fn merge_into(&self, destination: &Destination, profile: &Profile) -> Result<()> {
-        let _turn = take_turn(saving::folder(destination.path()));
+        let _turn = Profile::take_turn(destination.path());
         let mut merged = profile.clone();
         if destination.holds_earlier() {
             let saved = Profile::load(destination.path())?;
@@ -55,17 +49,10 @@ impl Plan {
                     .find(|there| there.name() == entry.name());
                 *entry = *there.filter(|_| is_idle).unwrap_or(entry);
             }
-            add_missing(&mut merged, Some(&saved));
+            merged.keep_missing(&saved);
         }
         destination.save(merged.to_text().map_err(anyhow::Error::msg)?.as_bytes())
     }
-}
-
-fn add_missing(profile: &mut Profile, older: Option<&Profile>) {
-    let known: Vec<_> = profile.entries.iter().map(Entry::name).collect();
-    let older = older.into_iter().flat_map(|older| &older.entries);
-    let missing = older.filter(|entry| !known.contains(&entry.name()));
-    profile.entries.extend(missing);
 }
 
 fn free_name() -> Result<PathBuf> {
@@ -73,14 +60,4 @@ fn free_name() -> Result<PathBuf> {
         .map(|number| PathBuf::from(format!("ringtune-profile-{number}.toml")))
         .find(|path| path.symlink_metadata().is_err())
         .context("no name is free here; use --save-profile")
-}
-
-/// Locks `folder`, so that two runs that end together do not drop each other's entries.
-fn take_turn(folder: &Path) -> Option<File> {
-    let (folder, asked) = (File::open(folder).ok()?, Instant::now());
-    while matches!(folder.try_lock(), Err(TryLockError::WouldBlock)) && asked.elapsed() < LOCK_WAIT
-    {
-        thread::sleep(Duration::from_millis(5));
-    }
-    Some(folder)
 }

@@ -4,7 +4,10 @@ mod machine;
 mod parse;
 mod render;
 
+use std::fs::{File, TryLockError};
 use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
@@ -14,9 +17,11 @@ use crate::curve::Curve;
 use crate::{Direction, Policy, Ratio, Regime, text};
 
 /// The version of the format that is written. Every version up to it is read.
-pub const VERSION: i64 = 1;
+pub const VERSION: i64 = 2;
 /// The largest profile that is read. One with every regime is a quarter of this.
 const MAX_BYTES: u64 = 1 << 20;
+/// How long to wait for another save in the same folder. Any program can hold its lock.
+const LOCK_WAIT: Duration = Duration::from_secs(5);
 
 /// What a tuner has learned, as it is saved.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -114,13 +119,41 @@ impl Profile {
         })
     }
 
-    /// Saves it as `path`, which may hold an older profile but nothing else. If that fails, the
-    /// older one is left whole.
+    /// Saves it as `path`, which may hold an older profile but nothing else. That one's entries for
+    /// other directions and regimes are kept, and if saving fails it is left whole.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), ProfileError> {
         let path = path.as_ref();
+        let _turn = Self::take_turn(path);
         Self::can_save(path)?;
-        let source = self.to_text().map_err(|cause| not_saved(path, cause))?;
+        let mut merged = self.clone();
+        if is_filled(path) {
+            merged.keep_missing(&Self::load(path)?);
+        }
+        let source = merged.to_text().map_err(|cause| not_saved(path, cause))?;
         text::save(path, source.as_bytes()).map_err(|error| not_saved(path, error))
+    }
+
+    /// Adds what `older` has and this lacks.
+    #[doc(hidden)]
+    pub fn keep_missing(&mut self, older: &Self) {
+        let known: Vec<_> = self.entries.iter().map(Entry::name).collect();
+        let is_missing = |curve: &&Curve| self.curves.iter().all(|own| own.device != curve.device);
+        let curves: Vec<_> = older.curves.iter().filter(is_missing).cloned().collect();
+        self.curves.extend(curves);
+        let older = older.entries.iter();
+        (self.entries).extend(older.filter(|entry| !known.contains(&entry.name())));
+    }
+
+    /// Locks the folder of `path`, so that two saves at once do not drop each other's entries.
+    #[doc(hidden)]
+    pub fn take_turn(path: &Path) -> Option<File> {
+        let (folder, asked) = (File::open(text::folder(path)).ok()?, Instant::now());
+        while matches!(folder.try_lock(), Err(TryLockError::WouldBlock))
+            && asked.elapsed() < LOCK_WAIT
+        {
+            thread::sleep(Duration::from_millis(5));
+        }
+        Some(folder)
     }
 
     /// The contents of its file, or why they could not be read again and so must not be saved.
@@ -134,8 +167,7 @@ impl Profile {
     pub fn can_save(path: impl AsRef<Path>) -> Result<(), ProfileError> {
         let path = path.as_ref();
         text::can_save(path).map_err(|error| not_saved(path, error))?;
-        let is_filled = path.metadata().is_ok_and(|metadata| metadata.len() > 0);
-        if is_filled && Self::load(path).is_err() {
+        if is_filled(path) && Self::load(path).is_err() {
             let cause = "the file there is not a valid profile; remove it, or choose another name";
             return Err(not_saved(path, cause));
         }
@@ -148,6 +180,10 @@ impl Profile {
             .iter()
             .find(|entry| entry.direction == direction)
     }
+}
+
+fn is_filled(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.len() > 0)
 }
 
 fn not_saved(path: &Path, cause: impl std::fmt::Display) -> ProfileError {
@@ -164,6 +200,7 @@ mod tests {
     use super::*;
 
     const VERSION_1: &str = include_str!("../../tests/profile-v1.toml");
+    const VERSION_2: &str = include_str!("../../tests/profile-v2.toml");
 
     fn refusal(from: &str, to: &str) -> String {
         assert!(VERSION_1.contains(from), "{from}");
@@ -210,6 +247,45 @@ mod tests {
     }
 
     #[test]
+    fn version_2_opens_whole_and_reads_back() {
+        let profile = parse::profile(VERSION_2).unwrap();
+        assert_eq!(
+            profile.entries[0].policy.to_string(),
+            "async_blocks=off async_depth=1 async_share=auto depth=16 combine=16 workers=1 ramp=fixed complete=caller"
+        );
+        assert!(profile.entries[1].evidence.unwrap().against.async_balanced);
+        assert_eq!(parse::profile(&render::profile(&profile)), Ok(profile));
+    }
+
+    #[test]
+    fn saves_keep_the_entries_that_they_lack_even_when_they_come_at_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("profile.toml");
+        std::fs::write(&path, VERSION_1).unwrap();
+        let older = parse::profile(VERSION_1).unwrap().entries;
+        let regimes = Regime::all().take(7).chain([older[0].regime]);
+        let newer =
+            Vec::from_iter(regimes.map(|each| Entry::new(Direction::Read, each, Policy::ASYNC)));
+        thread::scope(|scope| {
+            for entry in &newer {
+                scope.spawn(|| {
+                    Profile::new(Machine::default(), vec![*entry])
+                        .save(&path)
+                        .unwrap()
+                });
+            }
+        });
+        let saved = Profile::load(&path).unwrap().entries;
+        assert_eq!(saved.len(), 10);
+        assert!(
+            newer
+                .iter()
+                .chain(&older[1..])
+                .all(|each| saved.contains(each))
+        );
+    }
+
+    #[test]
     fn what_is_saved_reads_back_even_with_hostile_names() {
         let mut profile = parse::profile(VERSION_1).unwrap();
         profile.machine.device = Some("a\"\n[end]\u{1b}\\'".into());
@@ -251,7 +327,7 @@ mod tests {
         );
         assert!(refusal("\ndepth = 128", "\n").contains("has no `depth`"));
         assert!(refusal("\ndepth = 128", "\ndepth = 128\nDepth = 2").contains("twice"));
-        assert!(refusal("version = 1", "version = 2").contains("newer ringtune"));
+        assert!(refusal("version = 1", "version = 3").contains("newer ringtune"));
         assert!(refusal("[write.cold-seq]", "[write.cold-sq]").contains("`cold-seq`"));
         assert!(refusal("pairs = 9", "pairs = -9").contains("pairs"));
     }
@@ -268,6 +344,6 @@ mod tests {
                 })
                 .is_some()
         };
-        target!("profiles", 500, [VERSION_1], as_file(parse),);
+        target!("profiles", 500, [VERSION_1, VERSION_2], as_file(parse),);
     }
 }

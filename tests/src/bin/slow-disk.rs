@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use ringtune_tests::slow_disk::{self, Filesystem, SlowDisk};
 
 const USAGE: &str = "\
-usage: slow-disk [--size-mib 1024] [--delay-us 1000] [--fs ext4|xfs] [--limit-s 900] -- COMMAND...
+usage: slow-disk [--size-mib 1024] [--delay-us 1000] [--cap READS_A_SECOND] [--fs ext4|xfs] [--limit-s 900] -- COMMAND...
 COMMAND finds the mount point in SLOW_DISK_DIR and the device in SLOW_DISK_DEVICE.";
 
 fn main() -> Result<ExitCode> {

@@ -49,6 +49,8 @@ impl fmt::Display for Filesystem {
 pub struct Builder {
     size_bytes: u64,
     delay: Duration,
+    /// Reads a second, or 0 for any number.
+    cap: u64,
     filesystem: Option<Filesystem>,
     limit: Duration,
 }
@@ -87,6 +89,10 @@ impl Builder {
         Ok(match (name, value) {
             ("--size-mib", _) => self.size(number()?.saturating_mul(1 << 20)),
             ("--delay-us", _) => self.delay(Duration::from_micros(number()?)),
+            ("--cap", _) => Self {
+                cap: number()?,
+                ..self
+            },
             ("--limit-s", _) => self.limit(Duration::from_secs(number()?)),
             ("--fs", "ext4") => self.filesystem(Filesystem::Ext4),
             ("--fs", "xfs") => self.filesystem(Filesystem::Xfs),
@@ -108,6 +114,7 @@ impl Builder {
         command
             .args(["--size-mib", &self.size_bytes.div_ceil(1 << 20).to_string()])
             .args(["--delay-us", &self.delay.as_micros().to_string()])
+            .args(["--cap", &self.cap.to_string()])
             .args(["--limit-s", &self.limit.as_secs().max(1).to_string()]);
         if let Some(filesystem) = self.filesystem {
             command.args(["--fs", &filesystem.to_string()]);
@@ -145,6 +152,7 @@ impl SlowDisk {
         Builder {
             size_bytes: 1 << 30,
             delay: Duration::ZERO,
+            cap: 0,
             filesystem: None,
             limit: Duration::from_secs(900),
         }

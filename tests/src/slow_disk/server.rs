@@ -90,6 +90,8 @@ fn obey(settings: &Builder, medium: &Medium, device: &Path) -> Result<()> {
     let (sender, orders) = mpsc::channel();
     thread::spawn(move || io::stdin().lines().try_for_each(|line| sender.send(line)));
     medium.behaviour().delay = settings.delay;
+    medium.behaviour().turn =
+        Duration::from_nanos(1_000_000_000_u64.checked_div(settings.cap).unwrap_or(0));
     writeln!(io::stdout(), "{}", device.display())?;
     loop {
         let order = match orders.recv_timeout(settings.limit.saturating_sub(start.elapsed())) {

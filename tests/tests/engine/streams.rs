@@ -195,3 +195,23 @@ fn a_stripe_issues_every_member_at_once_whatever_the_policy() {
     let uneven = Stripe::new(files, 3).unwrap_err().to_string();
     assert!(uneven.contains("a multiple of the unit"), "{uneven}");
 }
+
+#[test]
+fn a_balanced_stream_shares_cached_reads_with_a_worker_and_never_waits() {
+    let (data, engine, file) = setup(4000, "async_share=auto workers=1");
+    for (number, block) in
+        (0..).zip(engine.stream(file.all_blocks(), StreamOptions::new().bulk(true)))
+    {
+        assert_eq!(data.check(&block.unwrap()), number);
+    }
+    let counters = counters(&engine);
+    assert_eq!(
+        (counters.blocks, counters.waits, engine.pinned()),
+        (4000, 0, 0)
+    );
+    assert!(
+        (1..counters.ios).contains(&counters.handed_over),
+        "{counters:?}"
+    );
+    assert!(counters.io_blocks <= 4000 + 16 * counters.taken_over);
+}

@@ -1,6 +1,7 @@
 //! `steer` and `advise postgres`, on a real PostgreSQL 18 and a small liburing program.
 
 mod advise;
+mod baseline;
 mod export;
 mod harm;
 mod library;

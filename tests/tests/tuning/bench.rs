@@ -62,6 +62,10 @@ fn it_measures_every_rival_writes_its_files_and_resumes() {
 
     assert!(product::refusal(&mut bench("--duration=200ms")).contains("--resume"));
     assert!(product::refusal(&mut bench("--duration=300ms --resume")).contains("other options"));
+    let stopped = product::json(&mut bench(
+        "--duration=200ms --pairs=900 --resume --stop-after=1us",
+    ));
+    assert!(rounds(&stopped).len() <= 2 && stopped["notes"].to_string().contains("--resume"));
     let resumed = product::json(&mut bench("--duration=200ms --pairs=2 --resume"));
     let auto = |report: &Value| rounds(report)[0]["auto"].as_f64().unwrap().round();
     assert_eq!((rounds(&resumed).len(), auto(&resumed)), (2, auto(&first)));

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 struct Disk {
     file: PathBuf,
-    _disk: SlowDisk,
+    disk: SlowDisk,
 }
 
 impl Disk {
@@ -23,7 +23,7 @@ impl Disk {
         let file = disk.dir().join("data");
         product::noise_file(&file, 64 << 20, 1);
         disk.set_delay(Duration::from_millis(1)).unwrap();
-        Self { file, _disk: disk }
+        Self { file, disk }
     }
 
     fn run(&self, options: &str) -> Value {
@@ -149,4 +149,23 @@ fn what_is_learned_in_each_regime_is_saved_applied_and_tuned_on_from() {
     let tuner = &disk.run(&format!("--direct --duration=2s --start-from={profile}"))["tuner"];
     assert_eq!(depth(&tuner["changes"][0]["to"]), 23, "{tuner}");
     assert!(has_tried(tuner), "{tuner}");
+}
+
+#[test]
+fn on_a_capped_disk_depth_stops_near_the_knee() {
+    let disk = Disk::new();
+    // At 5 ms the knee is at a depth of 5, and a busy machine adds little to the latency.
+    disk.disk.set_delay(Duration::from_millis(5)).unwrap();
+    disk.disk.set_cap(Some(1000)).unwrap();
+    let report = disk.run("--direct --duration=4s --no-probes");
+    assert!(
+        (4..=16).contains(&depth(&report["policy"])),
+        "{}",
+        report["tuner"]
+    );
+    assert!(
+        report["stream"]["avg_ios_in_flight"].as_f64().unwrap() < 24.0,
+        "{}",
+        report["tuner"]
+    );
 }

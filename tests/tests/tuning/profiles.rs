@@ -87,7 +87,7 @@ fn a_bad_profile_is_refused_with_its_cause() {
             "from 1 to 1024",
         ),
         (
-            VERSION_1.replace("version = 1", "version = 2"),
+            VERSION_1.replace("version = 1", "version = 3"),
             "use a newer ringtune",
         ),
         (VERSION_1[..VERSION_1.len() / 2].into(), "cut off"),

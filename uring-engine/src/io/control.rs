@@ -45,23 +45,25 @@ pub(crate) struct Tallies {
 }
 
 impl Control {
-    /// Starts both directions at `policy`.
+    /// Starts both directions at `policy`. PostgreSQL's rules hand over no write.
     pub fn new(policy: Policy) -> Self {
         Self::starting(Some(policy))
     }
 
     fn starting(policy: Option<Policy>) -> Self {
-        let lane = || {
+        let lane = |direction| {
             Arc::new(Lane {
                 version: AtomicU64::new(0),
-                policy: Lock::new(within_limits(policy.unwrap_or_default())),
+                policy: Lock::new(within_limits(
+                    policy.unwrap_or_default().for_direction(direction),
+                )),
                 chosen: policy.is_some().into(),
                 tallies: Lock::default(),
             })
         };
         Self {
-            read: lane(),
-            write: lane(),
+            read: lane(Direction::Read),
+            write: lane(Direction::Write),
             tuning: None,
         }
     }

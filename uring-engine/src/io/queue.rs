@@ -134,6 +134,11 @@ impl<J> Queue<J> {
         self.running + self.verifying
     }
 
+    /// How many reads in a row were over at once.
+    pub(crate) fn instant_reads(&self) -> u32 {
+        self.instant
+    }
+
     pub(crate) fn watch(&mut self, bell: &Bell) -> io::Result<()> {
         self.completion_pool.watch(bell)?;
         self.method.watch(bell)

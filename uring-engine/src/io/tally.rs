@@ -143,7 +143,7 @@ macro_rules! tally {
 }
 
 tally! {
-    bytes blocks hits joined ios direct_ios handed_over full_ios pooled_ios reissued waits
+    bytes blocks hits joined ios direct_ios handed_over taken_over full_ios pooled_ios reissued waits
     stalls submit_ns batches skipped resets pauses ungets forwarded errors
 }
 

@@ -35,6 +35,8 @@ pub(super) struct Faulty {
     faults: Rc<RefCell<Faults>>,
     /// One in this many results is spoiled.
     rarity: u32,
+    /// Requests that are not handed over end at once, as reads from the page cache do.
+    cached: bool,
     queued: Vec<Request>,
     submitted: Vec<Request>,
     bell: Option<Bell>,
@@ -62,6 +64,7 @@ impl Faulty {
         Self {
             real,
             rarity: [2, 10, 1000][random.usize(..3)],
+            cached: random.bool(),
             random,
             faults,
             queued: Vec::new(),
@@ -77,9 +80,8 @@ impl Faulty {
         Opened { method, ..real }
     }
 
-    /// Runs `count` requests together, through the real method.
+    /// Runs the first `count` requests together, through the real method.
     fn complete(&mut self, count: usize, done: &mut Vec<Completion>) -> io::Result<()> {
-        self.random.shuffle(&mut self.submitted);
         let mut chosen = Vec::new();
         for request in self.submitted.drain(..count) {
             chosen.push((request.token(), *request.op(), request.buffers().to_vec()));
@@ -155,7 +157,13 @@ impl Method for Faulty {
         if count < self.submitted.len() {
             self.bell.iter().for_each(Bell::ring);
         }
-        self.complete(count, done)
+        self.random.shuffle(&mut self.submitted);
+        if !self.cached || !self.overlaps() {
+            return self.complete(count, done);
+        }
+        self.submitted.sort_by_key(|request| request.hand_over);
+        let inline = self.submitted.partition_point(|request| !request.hand_over);
+        self.complete(count.max(inline), done)
     }
 
     fn watch(&mut self, bell: &Bell) -> io::Result<()> {

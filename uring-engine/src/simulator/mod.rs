@@ -68,6 +68,10 @@ fn assert_covered(total: &Counters, method: MethodKind, complete: Complete) {
         counts.iter().all(|&count| count > 50),
         "{method}: {total:?}"
     );
+    assert!(
+        total.taken_over > 20 || method == MethodKind::Sync || complete == Complete::Pool,
+        "{method}: {total:?}"
+    );
     assert_eq!(total.pooled_ios > 50, complete == Complete::Pool);
 }
 

@@ -171,6 +171,9 @@ impl World {
 
     fn change_policy(&mut self) {
         let mut policy = random_policy(&mut self.random);
+        if self.random.bool() {
+            policy.balance();
+        }
         policy.complete = self.complete;
         self.engine.control().set_policy(Direction::Read, policy);
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringtune_model::{KeySet, Policy};
+use ringtune_model::{Key, KeySet, Policy};
 
 use super::load::Load;
 
@@ -34,6 +34,8 @@ pub struct Config {
     pub seed: u64,
     /// It was made by `default`, which names no start.
     pub(super) is_default: bool,
+    /// The depth that the device's other users leave to each stream, as last observed.
+    pub(super) most_depth: Option<u32>,
 }
 
 impl Config {
@@ -50,12 +52,20 @@ impl Config {
             max_cpu_per_gib: None,
             seed: 0,
             is_default: false,
+            most_depth: None,
         }
     }
 
-    /// `policy`, as far as the movable keys can express it.
+    /// `policy`, as far as the movable keys can express it and the device has room for it.
     pub(super) fn allow(&self, policy: &Policy) -> Policy {
-        self.start.with(policy, self.movable)
+        let mut policy = self.start.with(policy, self.movable);
+        if let Some(most) = self
+            .most_depth
+            .filter(|_| self.movable.contains(Key::Depth))
+        {
+            policy.depth = policy.depth.min(most.max(1));
+        }
+        policy
     }
 
     pub(super) fn has_bounds(&self) -> bool {

@@ -16,6 +16,10 @@ pub(super) struct Costs {
     pub(super) dispatch_ns: Option<f64>,
     /// One I/O on the device.
     pub(super) device_ns: Option<f64>,
+    /// A lone I/O of the stream's own size, as last gauged, where the device's knee is followed.
+    pub(super) lone_ns: Option<f64>,
+    /// Whether that device gives no more for a deeper queue.
+    pub(super) is_capped: bool,
 }
 
 impl Costs {

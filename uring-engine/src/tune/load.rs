@@ -32,6 +32,7 @@ impl Load {
             (&mut sum.async_ios, seen.async_ios),
             (&mut sum.full_ios, seen.full_ios),
             (&mut sum.in_flight_sum, seen.in_flight_sum),
+            (&mut sum.waits, seen.waits),
         ] {
             *sum = sum.saturating_add(more);
         }
@@ -57,6 +58,7 @@ impl Load {
                 .or(*level);
         }
         sum.probed.workers = seen.probed.workers.or(sum.probed.workers);
+        sum.can_balance = seen.can_balance;
         sum.p99_ns = sum.p99_ns.max(seen.p99_ns);
         sum.consumers = sum.consumers.max(seen.consumers).max(1);
     }
@@ -79,13 +81,23 @@ impl Load {
     }
 
     /// The consumers' time, added up.
-    fn thread_ns(&self) -> u64 {
+    pub(super) fn thread_ns(&self) -> u64 {
         self.active_ns.saturating_mul(self.consumers.into())
     }
 
     /// How long an I/O stays in flight, by Little's law.
     pub(super) fn latency_ns(&self) -> f64 {
         self.in_flight() * self.per_io(self.thread_ns())
+    }
+
+    /// The same, unless timed I/Os were faster: short streams are not deep all the time.
+    pub(super) fn queue_latency_ns(&self) -> f64 {
+        self.latency_ns().min(self.p99_ns().unwrap_or(f64::MAX))
+    }
+
+    /// The I/Os that were waited for, or all if that is not known.
+    pub(super) fn waited_ios(&self) -> u64 {
+        if self.waits > 0 { self.waits } else { self.ios }
     }
 
     /// The share of their time that the consumers spent blocked on I/O.

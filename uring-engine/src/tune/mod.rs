@@ -20,6 +20,7 @@ mod config;
 mod costs;
 pub(crate) mod driver;
 pub(crate) mod handover;
+mod knee;
 mod load;
 mod memory;
 mod pair;

@@ -15,6 +15,7 @@ const STALE_NS: u64 = 2000 * MS;
 pub(super) struct Slice {
     pub(super) policy: Policy,
     settling_ns: u64,
+    settling_ios: u64,
     length_ns: u64,
     /// The time that it has taken, with the settling.
     pub(super) spent_ns: u64,
@@ -30,14 +31,23 @@ impl Slice {
         Self {
             policy,
             settling_ns: before.map_or(0, settling),
+            settling_ios: 0,
             length_ns,
             spent_ns: 0,
             load: Load::default(),
         }
     }
 
+    /// Settles until `ios` have been started, however long the earlier ones take to drain.
+    pub(super) fn after_ios(policy: Policy, length_ns: u64, ios: u64) -> Self {
+        Self {
+            settling_ios: ios,
+            ..Self::new(policy, length_ns, None)
+        }
+    }
+
     pub(super) fn is_settling(&self) -> bool {
-        self.settling_ns > 0
+        self.settling_ns > 0 || self.settling_ios > 0
     }
 
     pub(super) fn patience_ns(&self) -> u64 {
@@ -51,7 +61,10 @@ impl Slice {
     pub(super) fn see(&mut self, seen: &Observation) {
         self.spent_ns = self.spent_ns.saturating_add(seen.elapsed_ns);
         match self.is_settling() {
-            true => self.settling_ns = self.settling_ns.saturating_sub(seen.elapsed_ns),
+            true => {
+                self.settling_ns = self.settling_ns.saturating_sub(seen.elapsed_ns);
+                self.settling_ios = self.settling_ios.saturating_sub(seen.ios);
+            }
             false => self.load.add(seen),
         }
     }

@@ -10,11 +10,17 @@ const BATCH_BYTES: f64 = 256.0 * 1024.0;
 const FEED_BYTES: f64 = 2048.0 * 1024.0;
 /// And a device by at least this much.
 const QUEUE_BYTES: f64 = 1024.0 * 1024.0;
-/// A slow one gets more, since a consumer that has just started seems slower than it is.
-const SLOW_QUEUE_BYTES: f64 = 4.0 * QUEUE_BYTES;
+/// Where the knee is followed, a slow one starts with no more than this.
+const FIRST_DEPTH: f64 = 16.0;
+/// And less depth is tried only from this many times the latency of a lone I/O.
+const SPARE_LATENCY: f64 = 2.6;
 /// The tuner never has more I/Os, or more bytes, in flight for one stream.
 const MOST_DEPTH: u32 = 512;
 const MOST_BYTES: f64 = 32.0 * 1024.0 * 1024.0;
+/// A shorter copy is over before feedback could place it.
+const BALANCED_BYTES: f64 = 24.0 * 1024.0;
+/// Reads this far ahead start the kernel's next read-ahead before its last one is used up.
+const READ_AHEAD_BYTES: f64 = 1024.0 * 1024.0;
 const FEWEST_COMBINED: u32 = 4;
 const LONG_COMBINE: u32 = 64;
 const SHARE_STEP: f64 = 0.125;
@@ -76,19 +82,33 @@ pub(super) struct Facts<'a> {
     pub(super) block_bytes: u64,
     /// Whether `combine` may move.
     pub(super) may_combine: bool,
+    /// Whether `async_share` may be `auto`.
+    pub(super) may_balance: bool,
+}
+
+/// The tuner's limit on depth, for I/Os of this size.
+pub(super) fn most_depth(io_bytes: f64) -> u32 {
+    (MOST_BYTES / io_bytes).clamp(1.0, MOST_DEPTH.into()) as u32
 }
 
 impl Facts<'_> {
-    /// The policy to adopt before any trial. It is only ever a safe one, with no workers.
+    /// The policy to adopt before any trial. It is only ever a safe one, which waits for no worker.
     pub(super) fn prediction(&self) -> Option<Proposal> {
         match self.regime.source {
+            Source::Cached
+                if self.regime.spare_core
+                    && self.can_balance(&self.incumbent)
+                    && self.is_copying() =>
+            {
+                Some(self.split())
+            }
             Source::Cached
                 if self.is_waiting() || self.io_bytes(&self.incumbent) > BATCH_BYTES / 6.0 =>
             {
                 None
             }
             Source::Cached => Some(self.batch()),
-            Source::Cold if self.is_sequential() => None,
+            Source::Cold if self.is_sequential() => Some(self.lead_read_ahead()),
             _ => Some(self.fill_device()),
         }
     }
@@ -106,23 +126,30 @@ impl Facts<'_> {
         let may_hand_over = buffered && !handing && (regime.spare_core || thorough);
         let copying = cached || self.is_sequential();
         let sequential = self.is_sequential();
+        // A read that outruns the kernel's read-ahead is far slower, so its trial is dear.
+        let long = cached || !buffered || thorough;
         let shares = [-1.0, 1.0].map(|way| incumbent.async_share + way * SHARE_STEP);
+        let sharing = handing && !incumbent.async_balanced;
         let workers = incumbent.workers.filter(|_| handing);
+        let at_knee = self
+            .lone_ns()
+            .is_some_and(|lone_ns| self.load.latency_ns() < SPARE_LATENCY * lone_ns);
         let wanted = [
             (handing && (!copying || incumbent.workers.is_none())).then(|| self.no_workers()),
-            (!cached || self.is_waiting() && !handing).then(|| self.fill_device()),
-            (may_hand_over && sequential).then(|| self.split_long()),
+            (self.lone_ns().is_none() && (!cached || self.is_waiting() && !handing))
+                .then(|| self.fill_device()),
+            (may_hand_over && sequential && long).then(|| self.split_long()),
             (may_hand_over && copying).then(|| self.split()),
             (may_hand_over && copying).then(|| self.hand_over()),
             (handing && copying && incumbent.workers.is_none()).then(|| self.split()),
             (handing && copying && (incumbent.workers.is_none() || thorough))
                 .then(|| self.hand_over()),
-            (handing && shares[0] > 0.0).then(|| self.share(Move::LessShare, shares[0])),
-            (handing && incumbent.async_share < 1.0)
+            (sharing && shares[0] > 0.0).then(|| self.share(Move::LessShare, shares[0])),
+            (sharing && incumbent.async_share < 1.0)
                 .then(|| self.share(Move::MoreShare, shares[1].min(1.0))),
-            sequential.then(|| self.combine(Move::Longer, 4.0)),
-            Some(self.depth(Move::Deeper, 2.0)),
-            Some(self.depth(Move::Shallower, 0.5)),
+            (sequential && long).then(|| self.combine(Move::Longer, 4.0)),
+            (!self.costs.is_capped).then(|| self.depth(Move::Deeper, 2.0)),
+            (!at_knee).then(|| self.depth(Move::Shallower, 0.5)),
             sequential.then(|| self.combine(Move::Shorter, 0.5)),
             (cached && (handing || !self.is_waiting())).then(|| self.batch()),
             (handing && copying && !cached).then(|| self.no_workers()),
@@ -157,6 +184,23 @@ impl Facts<'_> {
         self.regime.run_blocks == Regime::SEQUENTIAL
     }
 
+    /// The latency of a lone I/O on a slow device whose knee is followed.
+    fn lone_ns(&self) -> Option<f64> {
+        self.costs.lone_ns.filter(|_| self.regime.slow_device)
+    }
+
+    /// Whether the consumer is busy all the time, and for a good part of it with copies.
+    fn is_copying(&self) -> bool {
+        let share = |ns: Option<u64>| ns.unwrap_or(0) as f64 / self.load.thread_ns().max(1) as f64;
+        share(self.load.submit_ns) > 0.15 && share(self.load.cpu_ns) > 0.6 && !self.is_waiting()
+    }
+
+    fn can_balance(&self, policy: &Policy) -> bool {
+        self.may_balance
+            && self.regime.source == Source::Cached
+            && self.io_bytes(policy) >= BALANCED_BYTES
+    }
+
     fn is_waiting(&self) -> bool {
         self.load.wait_share().is_some_and(|share| share > 0.15)
     }
@@ -183,9 +227,7 @@ impl Facts<'_> {
 
     /// `policy` at the power of two nearest to `depth`, within the tuner's limits.
     fn at_depth(&self, mut policy: Policy, depth: f64) -> Policy {
-        let depth = depth
-            .min(MOST_BYTES / self.io_bytes(&policy))
-            .clamp(1.0, MOST_DEPTH.into());
+        let depth = depth.clamp(1.0, most_depth(self.io_bytes(&policy)).into());
         policy.depth = 1 << depth.log2().round() as u32;
         policy
     }
@@ -198,6 +240,7 @@ impl Facts<'_> {
             policy.async_share,
             policy.workers,
         ) = (None, None, 1.0, None);
+        policy.async_balanced = false;
         policy
     }
 
@@ -253,6 +296,19 @@ impl Facts<'_> {
         }
     }
 
+    fn lead_read_ahead(&self) -> Proposal {
+        let mut policy = self.inline();
+        policy.ramp = Ramp::OnIo;
+        Proposal {
+            idea: Move::FillDevice,
+            policy: self.at_depth(policy, READ_AHEAD_BYTES / self.io_bytes(&policy)),
+            reason: format!(
+                "{}, and reading ahead should keep the kernel's own going",
+                self.queue_figures()
+            ),
+        }
+    }
+
     fn no_workers(&self) -> Proposal {
         let reason = format!(
             "{:.0}% of I/Os go to workers, which the kernel may not need",
@@ -279,6 +335,7 @@ impl Facts<'_> {
             .filter(|blocks| *blocks <= Policy::MAX_COMBINE)
             .map(|blocks| blocks.max(1));
         (policy.async_depth, policy.async_share) = (Some(2), share);
+        policy.async_balanced = false;
         (policy.workers, policy.ramp) = (Some(workers), Ramp::Fixed);
         let depth = (FEED_BYTES / self.io_bytes(&policy))
             .clamp(8.0, 64.0)
@@ -300,6 +357,9 @@ impl Facts<'_> {
 
     /// Keeps the consumer and the workers equally busy, with I/Os of the size that `policy` allows.
     fn balanced(&self, idea: Move, policy: Policy) -> Proposal {
+        if self.can_balance(&policy) {
+            return self.by_feedback(idea, policy);
+        }
         let blocks = self.blocks(&policy);
         let balance = |(copy, work): (f64, f64)| {
             let saved = (copy - self.costs.hand_over_ns.unwrap_or(0.0) / blocks).max(0.0);
@@ -321,6 +381,32 @@ impl Facts<'_> {
         Proposal {
             idea,
             policy: self.to_workers(policy, share),
+            reason,
+        }
+    }
+
+    /// Leaves the share to the stream, with depth enough for a worker to wake in time.
+    fn by_feedback(&self, idea: Move, policy: Policy) -> Proposal {
+        let mut policy = self.to_workers(policy, 1.0);
+        policy.balance();
+        (policy.async_blocks, policy.async_depth) = (None, Some(1));
+        let read_ns = self
+            .costs
+            .copy_ns
+            .map(|ns| ns.max(1.0) * self.blocks(&policy));
+        let lead = self
+            .costs
+            .dispatch_ns
+            .zip(read_ns)
+            .map_or(0.0, |(dispatch, read)| dispatch / read);
+        let depth = (4.0 * (lead + f64::from(self.spare_cores()))).min(128.0);
+        let reason = format!(
+            "{}, so workers could copy what they can finish in time, and the consumer the rest",
+            self.copy_figures()
+        );
+        Proposal {
+            idea,
+            policy: self.at_depth(policy, depth.max(policy.depth.into())),
             reason,
         }
     }
@@ -367,12 +453,11 @@ impl Facts<'_> {
             .map_or(0.0, |busy| self.load.per_io(busy));
         let busy_ns = (busy_ns * self.blocks(&policy) / self.blocks(&self.incumbent)).max(1000.0);
         // Even a fast device gains from a queue, which spreads the cost of its doorbells and interrupts.
-        let queue_bytes = match self.regime.slow_device {
-            true => SLOW_QUEUE_BYTES,
-            false => QUEUE_BYTES,
+        let fewest = (QUEUE_BYTES / self.io_bytes(&policy)).clamp(16.0, 128.0);
+        let (fewest, needed) = match self.lone_ns() {
+            Some(_) => (FIRST_DEPTH, 0.0),
+            None => (fewest, 4.0 * device_ns / busy_ns),
         };
-        let fewest = (queue_bytes / self.io_bytes(&policy)).clamp(16.0, 128.0);
-        let needed = 4.0 * device_ns / busy_ns;
         let policy = self.at_depth(policy, needed.clamp(fewest, 256.0));
         let (device, busy) = (units::time(device_ns), units::time(busy_ns));
         let reason = if needed < fewest {
@@ -394,6 +479,11 @@ impl Facts<'_> {
 
     fn depth(&self, idea: Move, factor: f64) -> Proposal {
         let mut policy = self.at_depth(self.incumbent, f64::from(self.incumbent.depth) * factor);
+        // The knee's depths lie between the powers of two.
+        if !self.incumbent.depth.is_power_of_two() {
+            let depth = (f64::from(self.incumbent.depth) * factor).ceil() as u32;
+            policy.depth = depth.min(most_depth(self.io_bytes(&policy)));
+        }
         // Under on-wait, a stream that never waits never reaches its depth.
         if factor > 1.0
             && self.load.in_flight() < f64::from(self.incumbent.depth) / 2.0

@@ -1,9 +1,12 @@
 //! The search for the best policy in one regime: what to try next, and when.
 
+use std::cmp::Ordering;
+
 use ringtune_model::profile::Evidence;
 use ringtune_model::{Complete, Key, Policy, Regime, Source, Trial};
 
 use super::costs::Costs;
+use super::knee::{self, QUEUEING};
 use super::load::Load;
 use super::pair::Slice;
 use super::propose::{Facts, Move, Proposal};
@@ -26,6 +29,9 @@ const REOPEN_NS: u64 = 500 * MS;
 const MARGINS: [f64; 6] = [0.01, 0.01, 0.02, 0.04, 0.07, 0.1];
 /// What a challenger must gain besides if it needs more threads, or may lose if it needs fewer.
 const THREAD_MARGIN: f64 = 0.02;
+/// The same for a deeper queue on a device, which its other users pay for; and for one past the knee.
+const DEPTH_MARGIN: f64 = 0.02;
+const QUEUE_MARGIN: f64 = 0.07;
 /// The trial of a provisional policy that is hardly in doubt waits this long.
 const GRACE_NS: u64 = 2500 * MS;
 /// A provisional policy's trial goes ahead after this long, whatever the budget.
@@ -63,11 +69,15 @@ pub(super) struct Search {
     pub(super) reason: String,
     pub(super) evidence: Option<Evidence>,
     pub(super) costs: Costs,
+    /// The latency of the last policy to be promoted, which the knee then allows.
+    pub(super) proven_ns: f64,
     /// The time spent in this regime.
     pub(super) clock_ns: u64,
     credit_ns: f64,
     contest: Option<Contest>,
     provisional: Option<Provisional>,
+    /// Whether a provisional policy has had its trial.
+    has_met_start: bool,
     /// The loser of the last such meeting, and when the next is due.
     rematch: Option<(Policy, u64)>,
     round: u32,
@@ -87,10 +97,12 @@ impl Search {
             reason,
             evidence: None,
             costs: Costs::default(),
+            proven_ns: 0.0,
             clock_ns: 0,
             credit_ns: GRANT_NS,
             contest: None,
             provisional: None,
+            has_met_start: false,
             rematch: None,
             round: 0,
             rest_until_ns: WARM_UP_NS,
@@ -109,6 +121,7 @@ impl Search {
             costs: &self.costs,
             block_bytes: config.block_bytes,
             may_combine: config.movable.contains(Key::Combine),
+            may_balance: load.can_balance && config.movable.contains(Key::AsyncShare),
         }
     }
 
@@ -123,7 +136,7 @@ impl Search {
             return;
         };
         self.tried.push(idea);
-        self.incumbent = config.allow(&policy);
+        self.incumbent = config.start.with(&policy, config.movable);
         self.reason = format!(
             "the load is {}: {reason} (predicted, until its trial)",
             self.regime
@@ -131,6 +144,7 @@ impl Search {
         // A fast device is the likeliest to prove a prediction wrong, and a slow one the least.
         let grace_ns = match self.regime.source {
             Source::Cached => 500 * MS,
+            _ if self.regime.is_read_ahead() => GRACE_NS,
             _ if self.regime.slow_device => GRACE_NS,
             _ => 0,
         };
@@ -139,6 +153,25 @@ impl Search {
             grace_ns,
             is_predicted: true,
         });
+    }
+
+    /// Adopts the depth that the device's knee calls for.
+    pub(super) fn follow_knee(&mut self, config: &Config, depth: u32, reason: String) {
+        if depth < config.start.depth.min(self.incumbent.depth) {
+            // A trial against the start would bring the queue back.
+            self.provisional = None;
+        } else if depth > self.incumbent.depth.max(config.start.depth) && !self.has_met_start {
+            self.provisional.get_or_insert(Provisional {
+                since_ns: self.clock_ns,
+                grace_ns: GRACE_NS,
+                is_predicted: true,
+            });
+        }
+        let mut policy = self.incumbent;
+        policy.depth = depth;
+        self.install(policy, reason, None);
+        self.contest = None;
+        self.reopen();
     }
 
     /// Adopts the policy of a regime that is much like this one, until its trial.
@@ -200,10 +233,13 @@ impl Search {
     pub(super) fn challenger(&mut self, config: &Config, load: &Load) -> Option<Policy> {
         self.costs.learn(load);
         let incumbent = config.allow(&self.incumbent);
+        self.contest
+            .take_if(|contest| self.costs.is_capped && contest.idea == Some(Move::Deeper));
         // A key that was pinned meanwhile can leave the two the same.
         self.contest
             .take_if(|contest| config.allow(&contest.challenger) == incumbent);
-        self.provisional.take_if(|_| incumbent == config.start);
+        self.provisional
+            .take_if(|_| incumbent == config.allow(&config.start));
         let over_bound = config.excess(load) > 1.0;
         if over_bound {
             self.reopen();
@@ -240,7 +276,7 @@ impl Search {
             && threads(&config.allow(&challenger)) != threads(&incumbent)
         {
             let reason = "what other threads gain may have changed since this policy last ran";
-            return Some(self.contest(config, Move::Rematch, challenger, reason.into()));
+            return Some(self.contest(config, load, Move::Rematch, challenger, reason.into()));
         }
         if self.clock_ns < self.rest_until_ns {
             return None;
@@ -284,21 +320,41 @@ impl Search {
             self.end_round();
             return None;
         };
-        Some(self.contest(config, idea, policy, reason))
+        Some(self.contest(config, load, idea, policy, reason))
     }
 
-    fn contest(&self, config: &Config, idea: Move, policy: Policy, reason: String) -> Contest {
+    fn contest(
+        &self,
+        config: &Config,
+        load: &Load,
+        idea: Move,
+        policy: Policy,
+        reason: String,
+    ) -> Contest {
         let [incumbent, challenger] = [self.incumbent, policy].map(|each| config.allow(&each));
         // Where nothing may be adopted on a guess, the start wins every tie.
         let costlier = match config.predict {
             true => threads(&challenger) - threads(&incumbent),
             false => i32::from(incumbent == config.start) - i32::from(challenger == config.start),
         };
+        // Among equal rates on a device, the least depth is taken.
+        let is_queued = self.costs.lone_ns.is_some_and(|lone_ns| {
+            self.regime.slow_device && load.latency_ns() > QUEUEING * lone_ns
+        });
+        let deeper = match challenger.depth.cmp(&incumbent.depth) {
+            _ if self.costs.lone_ns.is_none() || challenger.combine != incumbent.combine => 0.0,
+            Ordering::Less => -DEPTH_MARGIN,
+            Ordering::Equal => 0.0,
+            Ordering::Greater if is_queued => QUEUE_MARGIN,
+            Ordering::Greater => DEPTH_MARGIN,
+        };
         let margin = match costlier {
-            ..0 => -THREAD_MARGIN,
+            ..0 if deeper <= 0.0 => -THREAD_MARGIN,
+            0 if deeper < 0.0 => deeper,
             more => {
                 MARGINS[(self.round as usize).min(MARGINS.len() - 1)]
-                    + THREAD_MARGIN * f64::from(more)
+                    + THREAD_MARGIN * f64::from(more.max(0))
+                    + deeper.max(0.0)
             }
         };
         Contest {
@@ -333,10 +389,16 @@ impl Search {
         // Past a bound, the better policy is the one that passes it by less.
         let excess = [held, rival].map(|slice| config.excess(&slice.load));
         let bounded = excess != [1.0; 2];
-        let verdict = contest.test.add(if bounded {
-            excess[0] / excess[1]
-        } else {
-            speed
+        let is_taken = |lone_ns| knee::takes_from_others(lone_ns, &held.load, &rival.load);
+        let verdict = contest.test.add(match () {
+            () if bounded => excess[0] / excess[1],
+            () if self.regime.slow_device
+                && rival.policy.combine == held.policy.combine
+                && self.costs.lone_ns.is_some_and(is_taken) =>
+            {
+                speed.min(1.0)
+            }
+            () => speed,
         });
 
         self.earn(
@@ -373,7 +435,11 @@ impl Search {
             (!bounded).then(|| Evidence::new(loser.policy, gain, winner.load.rate()))
         };
         let Some(idea) = contest.idea else {
-            self.provisional = None;
+            (self.provisional, self.has_met_start) = (None, true);
+            if threads(&held.policy) > threads(&rival.policy) && lead.median < SHIFT {
+                let loser = if lead.median > 1.0 { rival } else { held };
+                self.rematch = Some((loser.policy, self.clock_ns.saturating_add(REMATCH_NS)));
+            }
             if lead.median > 1.0 {
                 self.evidence = evidence(rival, lead, held).or(self.evidence);
             } else {
@@ -413,6 +479,7 @@ impl Search {
             ),
             evidence(held, gain, rival),
         );
+        self.proven_ns = rival.load.queue_latency_ns();
         self.losers.push(held.policy);
         self.tried.retain(|idea| !idea.is_step());
         self.lead = Some(idea);

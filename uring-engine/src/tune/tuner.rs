@@ -8,7 +8,10 @@ use ringtune_model::{
     Activity, Change, Direction, Key, Observation, Policy, PolicyError, Regime, Source, TunerStatus,
 };
 
+use super::knee::{self, Knee, Terms};
+use super::load::Load;
 use super::pair::{Pair, Slice};
+use super::propose::most_depth;
 use super::search::Search;
 use super::watch::{Sight, Watch};
 use super::{Config, MS, Memory};
@@ -17,7 +20,8 @@ use super::{Config, MS, Memory};
 const WATCHING_NS: u64 = 3 * MS;
 const HOLDING_NS: u64 = 20 * MS;
 const RESTING_NS: u64 = 100 * MS;
-const GAUGE_NS: u64 = 2 * MS;
+const GAUGE_NS: u64 = 4 * MS;
+const GAUGE_IOS: u64 = 2;
 /// The kernel's read-ahead comes in bursts, and a slice must span several.
 const READ_AHEAD_SLICE_NS: u64 = 20 * MS;
 const KEPT_CHANGES: usize = 256;
@@ -27,8 +31,22 @@ const KEPT_CHANGES: usize = 256;
 enum Phase {
     Holding,
     /// Timing lone I/Os. Behind a queue, every device looks slow.
-    Gauging(Slice),
+    Gauging(Slice, Gauge),
     Trying(Pair),
+}
+
+/// Why I/Os are timed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Gauge {
+    /// To tell a slow device from a fast one, by short I/Os.
+    Device,
+    /// For the knee, since the size of the stream's I/Os is new.
+    Size,
+    /// For the knee, together with the host's other tuners.
+    Tick,
+    /// Not lone I/Os, but twice the depth, after a tick. One stream can gain by that at the others'
+    /// cost, but all together only if the device has more to give.
+    Double,
 }
 
 /// Finds the best policy for a load that it knows only by its observations.
@@ -45,10 +63,13 @@ pub struct Tuner {
     watch: Watch,
     /// The regime whose search is followed.
     regime: Option<Regime>,
+    knee: Knee,
     phase: Phase,
     incumbent: Policy,
     frozen: bool,
     clock_ns: u64,
+    /// The host's clock at the last observation.
+    host_ns: u64,
     /// The time since the last I/O.
     idle_ns: u64,
     trials: u64,
@@ -65,10 +86,12 @@ impl Tuner {
             lots: fastrand::Rng::with_seed(config.seed),
             watch: Watch::default(),
             regime: None,
+            knee: Knee::default(),
             phase: Phase::Holding,
             incumbent: config.start,
             frozen: false,
             clock_ns: 0,
+            host_ns: 0,
             idle_ns: 0,
             trials: 0,
             change_count: 0,
@@ -111,20 +134,43 @@ impl Tuner {
             }
             Some(_) => HOLDING_NS,
         };
-        let busy_ns = self.slice().map_or(holding_ns, Slice::patience_ns);
+        let mut busy_ns = self.slice().map_or(holding_ns, Slice::patience_ns);
+        if self.follows_knee() {
+            let knee_ns = self.knee.patience_ns().filter(|_| self.slice().is_none());
+            busy_ns =
+                (busy_ns.min(knee_ns.unwrap_or(u64::MAX))).min(knee::until_tick_ns(self.host_ns));
+        }
         Duration::from_nanos(busy_ns.max((self.idle_ns / 8).min(RESTING_NS)))
     }
 
     fn slice(&self) -> Option<&Slice> {
         match &self.phase {
             Phase::Holding => None,
-            Phase::Gauging(slice) => Some(slice),
+            Phase::Gauging(slice, _) => Some(slice),
             Phase::Trying(pair) => Some(&pair.running),
         }
     }
 
     fn explores(&self) -> bool {
         self.config.explore && !self.frozen && self.config.movable.iter().next().is_some()
+    }
+
+    /// Whether there is demand by which to compare policies.
+    fn in_demand(&self) -> bool {
+        let load = &self.watch.load;
+        self.explores() && self.idle_ns == 0 && (!load.is_paced() || self.config.excess(load) > 1.0)
+    }
+
+    /// Whether depth decides how many I/Os a device has. Under the kernel's read-ahead it does not.
+    fn has_knee(&self, regime: Regime) -> bool {
+        self.explores()
+            && self.config.movable.contains(Key::Depth)
+            && regime.source != Source::Cached
+            && !regime.is_read_ahead()
+    }
+
+    fn follows_knee(&self) -> bool {
+        self.regime.is_some_and(|regime| self.has_knee(regime)) && !self.watch.load.is_paced()
     }
 
     fn search<T>(&self, act: impl FnOnce(&mut Search, &Config) -> T) -> Option<T> {
@@ -138,6 +184,15 @@ impl Tuner {
     #[doc(hidden)]
     pub fn observe(&mut self, seen: &Observation) {
         self.clock_ns = self.clock_ns.saturating_add(seen.elapsed_ns);
+        self.host_ns = seen.host_ns.unwrap_or(self.clock_ns);
+        let on_device = self
+            .watch
+            .regime()
+            .is_some_and(|regime| regime.source != Source::Cached);
+        let most_depth = seen
+            .probed
+            .most_depth
+            .filter(|_| on_device && self.config.explore);
         self.idle_ns = if seen.ios > 0 {
             0
         } else {
@@ -158,6 +213,19 @@ impl Tuner {
             return;
         }
         self.advance(seen);
+        if std::mem::replace(&mut self.config.most_depth, most_depth) != most_depth {
+            self.follow_limit();
+        }
+        if self.follows_knee() && self.idle_ns < RESTING_NS {
+            if knee::is_tick(self.host_ns, seen.elapsed_ns) {
+                self.gauge(Gauge::Tick);
+            } else if is_usual
+                && last == self.incumbent
+                && !matches!(self.phase, Phase::Gauging(..))
+            {
+                self.follow_knee(seen);
+            }
+        }
         match sight {
             Some(Sight::Changed) => self.phase = Phase::Holding,
             Some(Sight::Shifted) => drop(self.search(|search, _| search.reopen())),
@@ -168,17 +236,101 @@ impl Tuner {
         }
     }
 
+    /// Keeps to the depth that the device's other users leave.
+    fn follow_limit(&mut self) {
+        let policy = self.search(|search, config| config.allow(&search.incumbent));
+        let reason = match self.config.most_depth {
+            Some(most) => format!("the device's knee leaves each stream a depth of {most}"),
+            None => "the device's other users no longer limit the depth".into(),
+        };
+        if matches!(self.phase, Phase::Trying(_)) {
+            self.phase = Phase::Holding;
+        }
+        self.adopt(policy.unwrap_or(self.incumbent), reason);
+    }
+
+    /// The most depth that may be applied without a trial.
+    fn most_guessed_depth(&self) -> u32 {
+        let config = &self.config;
+        let own = most_depth(self.watch.load.blocks_per_io() * config.block_bytes as f64);
+        match config.predict && !config.has_bounds() {
+            true => own.min(config.most_depth.unwrap_or(own)),
+            false => 0,
+        }
+    }
+
+    fn follow_knee(&mut self, seen: &Observation) {
+        let terms = Terms {
+            policy: self.incumbent,
+            is_slow: self.regime.is_some_and(|regime| regime.slow_device),
+            proven_ns: self.search(|search, _| search.proven_ns).unwrap_or(0.0),
+            most_depth: self.most_guessed_depth(),
+        };
+        if let Some((depth, reason)) = self.knee.see(seen, &self.watch.load, &terms) {
+            self.search(|search, config| search.follow_knee(config, depth, reason));
+            self.phase = Phase::Holding;
+        }
+    }
+
+    fn gauge(&mut self, gauge: Gauge) {
+        let mut lone = self.incumbent;
+        (lone.depth, lone.async_blocks, lone.async_depth) = (1, None, None);
+        let is_sequential = |regime: Regime| regime.run_blocks == Regime::SEQUENTIAL;
+        if gauge == Gauge::Device && self.watch.regime().is_none_or(is_sequential) {
+            lone.combine = 1;
+        }
+        // A stream's first lone I/O may still wait behind those of others.
+        let first_ios = 2 * u64::from(self.watch.load.consumers);
+        let slice = Slice::after_ios(self.config.allow(&lone), GAUGE_NS, first_ios);
+        self.phase = Phase::Gauging(slice, gauge);
+    }
+
+    fn gauged(&mut self, load: &Load, gauge: Gauge) {
+        self.phase = Phase::Holding;
+        if gauge == Gauge::Double {
+            return self.knee.doubled(load);
+        }
+        let wait_ns = load.wait_ns.unwrap_or(load.active_ns);
+        if gauge == Gauge::Device {
+            self.watch.gauged(load.per_io(wait_ns));
+        }
+        if self.watch.regime() != self.regime {
+            self.knee = Knee::default();
+        }
+        // Reads that the page cache served say nothing of the device.
+        let lone_ns = (wait_ns as f64 / load.waited_ios() as f64).max(load.latency_ns());
+        let blocks = match gauge {
+            Gauge::Device => load.blocks_per_io(),
+            _ => self.watch.load.blocks_per_io(),
+        };
+        if self.knee.gauged(lone_ns, blocks, gauge == Gauge::Tick) {
+            self.search(|search, _| search.proven_ns = 0.0);
+        }
+        let mut double = self.incumbent;
+        double.depth *= 2;
+        if let Some(latency_ns) = self.knee.queued_ns()
+            && gauge == Gauge::Tick
+            && self.regime.is_some_and(|regime| regime.slow_device)
+            && double.depth <= self.most_guessed_depth()
+        {
+            let length_ns = ((8.0 * latency_ns) as u64).min(RESTING_NS);
+            let first_ios = 2 * u64::from(double.depth) * u64::from(load.consumers);
+            self.phase = Phase::Gauging(
+                Slice::after_ios(double, length_ns, first_ios),
+                Gauge::Double,
+            );
+        }
+    }
+
     /// Moves the gauge or the pair on, and goes back to holding when it is over.
     fn advance(&mut self, seen: &Observation) {
         match &mut self.phase {
             Phase::Holding => return,
-            Phase::Gauging(slice) => {
+            Phase::Gauging(slice, gauge) => {
                 slice.see(seen);
-                if slice.is_done() && slice.load.ios >= 3 {
-                    let load = slice.load;
-                    self.watch
-                        .gauged(load.per_io(load.wait_ns.unwrap_or(load.active_ns)));
-                    self.phase = Phase::Holding;
+                if slice.is_done() && slice.load.waited_ios() >= GAUGE_IOS {
+                    let (load, gauge) = (slice.load, *gauge);
+                    self.gauged(&load, gauge);
                 }
             }
             Phase::Trying(pair) => {
@@ -202,21 +354,10 @@ impl Tuner {
         let (Some(regime), load) = (self.watch.regime(), self.watch.load) else {
             return;
         };
-        let in_demand = self.explores()
-            && self.idle_ns == 0
-            && (!load.is_paced() || self.config.excess(&load) > 1.0);
+        let in_demand = self.in_demand();
         let can_gauge = self.config.movable.contains(Key::Depth) && regime.source != Source::Cached;
         if in_demand && can_gauge && self.watch.lone_io_ns.is_none() {
-            let mut lone = self.incumbent;
-            (
-                lone.depth,
-                lone.combine,
-                lone.async_blocks,
-                lone.async_depth,
-            ) = (1, 1, None, None);
-            self.phase =
-                Phase::Gauging(Slice::new(self.config.allow(&lone), GAUGE_NS, Some(&load)));
-            return;
+            return self.gauge(Gauge::Device);
         }
         if self.regime != Some(regime) {
             self.enter(regime, in_demand);
@@ -229,16 +370,28 @@ impl Tuner {
             self.adopt(policy, reason);
         }
         // The figures of the last incumbent would mislead a proposal.
+        if in_demand && self.follows_knee() {
+            if self.watch.is_current() && !self.knee.is_gauged_for(&load) {
+                return self.gauge(Gauge::Size);
+            }
+            self.search(|search, _| {
+                search.costs.lone_ns = self.knee.lone_ns();
+                search.costs.is_capped = self.knee.is_capped;
+            });
+        }
         if in_demand
             && self.watch.is_current()
+            && !(self.follows_knee() && self.knee.is_moving())
             && let Some(challenger) = self
                 .search(|search, config| search.challenger(config, &load))
                 .flatten()
         {
-            let is_bursty =
-                regime.source == Source::Cold && regime.run_blocks == Regime::SEQUENTIAL;
             let shortest_ns = self.config.slice.as_nanos().min(u64::MAX.into()) as u64;
-            let shortest_ns = shortest_ns.max(if is_bursty { READ_AHEAD_SLICE_NS } else { MS });
+            let shortest_ns = shortest_ns.max(if regime.is_read_ahead() {
+                READ_AHEAD_SLICE_NS
+            } else {
+                MS
+            });
             self.phase = Phase::Trying(Pair::new(
                 [self.incumbent, challenger],
                 self.lots.bool(),
@@ -281,6 +434,7 @@ impl Tuner {
                 format!("the load is {regime}, for which no better policy is known yet"),
             );
             search.costs.device_ns = self.watch.lone_io_ns;
+            search.costs.lone_ns = self.knee.lone_ns().filter(|_| self.has_knee(regime));
             search.costs.learn(load);
             let twin = searches
                 .iter()
@@ -364,7 +518,7 @@ impl Tuner {
     pub fn entries(&self, direction: Direction) -> Vec<Entry> {
         let mut entries = self.memory.entries(direction);
         for entry in &mut entries {
-            let policy = self.config.allow(&entry.policy);
+            let policy = self.config.start.with(&entry.policy, self.config.movable);
             // Evidence holds for the policy that was measured, not for one with other pins.
             entry.evidence.take_if(|_| policy != entry.policy);
             entry.policy = policy;

@@ -43,8 +43,12 @@ fn under_a_steady_load_changes_stop_and_each_was_applied() {
             let changes = world.tuner.status().changes;
             assert!(
                 changes.last().unwrap().at_ns < 20_000_000_000,
-                "seed {seed}: {:?}",
-                changes.last()
+                "seed {seed}: {:#?}",
+                Vec::from_iter(
+                    changes
+                        .iter()
+                        .map(|change| format!("{} ns: {}", change.at_ns, change.reason))
+                )
             );
             for change in changes {
                 let in_force = world
@@ -113,7 +117,10 @@ fn a_wrong_prediction_is_taken_back() {
     world.run(1.0, deep_is_bad);
     let changes = world.tuner.status().changes;
     assert!(
-        changes[0].to.depth > 16 && changes[1].reason.contains("not confirmed"),
+        changes[0].to.depth > 16
+            && changes
+                .iter()
+                .any(|change| change.reason.contains("not confirmed")),
         "{changes:#?}"
     );
     assert!(world.incumbent().depth <= 16);
@@ -233,6 +240,8 @@ fn any_observation() -> impl Strategy<Value = Observation> {
                 seen.probed.inline_ns,
                 seen.probed.device_ns,
             ] = x;
+            (seen.waits, seen.host_ns, seen.can_balance) = (n[5], Some(n[6]), consumers % 2 == 0);
+            seen.probed.most_depth = (consumers % 3 == 0).then_some(n[7] as u32);
             seen.consumers = consumers;
             seen
         })

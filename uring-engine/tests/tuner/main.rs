@@ -2,6 +2,7 @@
 
 mod bounds;
 mod conduct;
+mod knee;
 mod regimes;
 mod tables;
 mod world;

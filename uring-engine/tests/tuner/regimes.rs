@@ -103,3 +103,20 @@ fn a_profile_applied_as_saved_follows_the_regime_and_tries_nothing() {
         saved
     );
 }
+
+#[test]
+fn long_cached_reads_are_balanced_at_once_where_the_stream_can_and_a_core_is_free() {
+    let early = |can_balance: bool, spare_cores: f64| {
+        let mut world = World::new(Config::default(), 0);
+        if can_balance {
+            world.amend = |seen| seen.can_balance = true;
+        }
+        world.run(0.01, |policy| Behaviour {
+            spare_cores,
+            ..workers_help(policy)
+        });
+        world.incumbent()
+    };
+    assert!(early(true, 1.0).async_balanced && early(true, 1.0).hands_over());
+    assert!(!early(false, 1.0).hands_over() && !early(true, 0.0).hands_over());
+}

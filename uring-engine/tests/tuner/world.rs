@@ -95,7 +95,11 @@ pub struct World {
     pub clock_ns: u64,
     /// Every policy that was applied, with the time at which it was.
     pub applied: Vec<(u64, Policy)>,
+    /// Adds to each observation what a load's behaviour does not say.
+    pub amend: fn(&mut Observation),
     noise: Vec<f64>,
+    /// The I/Os of the last slice, with the part of one that is carried to the next.
+    ios: f64,
 }
 
 impl World {
@@ -113,7 +117,9 @@ impl World {
             tuner: Tuner::new(config, memory),
             clock_ns: 0,
             applied: Vec::new(),
+            amend: |_| {},
             noise,
+            ios: 0.0,
         }
     }
 
@@ -132,14 +138,14 @@ impl World {
             }
             let behaviour = load(&policy);
             bytes += behaviour.bytes_per_second * elapsed_ns as f64 / 1e9;
-            self.tuner
-                .observe(&self.observe(&policy, &behaviour, elapsed_ns));
+            let seen = self.observe(&policy, &behaviour, elapsed_ns);
+            self.tuner.observe(&seen);
             self.clock_ns += elapsed_ns;
         }
         bytes * 1e9 / (self.clock_ns - start_ns) as f64
     }
 
-    fn observe(&self, policy: &Policy, load: &Behaviour, elapsed_ns: u64) -> Observation {
+    fn observe(&mut self, policy: &Policy, load: &Behaviour, elapsed_ns: u64) -> Observation {
         let samples = self.clock_ns / SAMPLE_NS..=(self.clock_ns + elapsed_ns - 1) / SAMPLE_NS;
         let luck = samples
             .clone()
@@ -148,7 +154,8 @@ impl World {
             / samples.count() as f64;
         let share = |share: f64| Some((share * elapsed_ns as f64) as u64);
         let bytes = load.bytes_per_second * luck * elapsed_ns as f64 / 1e9;
-        let ios = (bytes / BLOCK / f64::from(load.blocks)).ceil() as u64;
+        self.ios = self.ios.fract() + bytes / BLOCK / f64::from(load.blocks);
+        let ios = self.ios as u64;
         let mut seen = Observation::default();
         (seen.elapsed_ns, seen.active_ns, seen.consumers) = (elapsed_ns, elapsed_ns, 1);
         (seen.bytes, seen.ios, seen.io_blocks) = (bytes as u64, ios, ios * u64::from(load.blocks));
@@ -167,6 +174,7 @@ impl World {
         );
         (seen.demand, seen.spare_cores) = (Some(load.demand), Some(load.spare_cores));
         seen.p99_ns = (ios > 0).then(|| load.latency_ns() as u64);
+        (self.amend)(&mut seen);
         seen
     }
 }

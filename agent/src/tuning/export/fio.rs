@@ -37,6 +37,7 @@ pub fn options(entry: &Entry, block_size: u64) -> (Vec<String>, Policy) {
     ];
     let mut effective = *policy;
     (effective.ramp, effective.workers) = (Ramp::Fixed, None);
+    effective.async_balanced = false;
     effective.complete = Policy::INLINE.complete;
     if regime.source != Source::Direct
         && policy.hands_over()
@@ -54,7 +55,10 @@ pub fn options(entry: &Entry, block_size: u64) -> (Vec<String>, Policy) {
 pub fn job(entry: &Entry, block_size: u64, file: Option<&Path>) -> Result<String> {
     let (options, effective) = options(entry, block_size);
     let mut expressed = KeySet::from_iter([Key::Depth, Key::Combine, Key::AsyncShare]);
-    if effective.async_share != entry.policy.async_share {
+    if effective
+        .differences(&entry.policy)
+        .contains(Key::AsyncShare)
+    {
         expressed = expressed.without(Key::AsyncShare);
     }
     let mut lines = vec![

@@ -84,13 +84,12 @@ impl IoWq {
         self.peak.set(self.peak.get().max(workers));
     }
 
-    /// Lets `cap` workers work. `None` is the thread's own cap for file I/O.
+    /// Lets `cap` workers work. `None` leaves the thread's own caps.
     ///
     /// If the host refuses what parking needs, a lowered cap stops only new workers.
     pub(super) fn set_cap(&self, ring: &mut Ring, cap: Option<u32>) {
         // Workers do not inherit the thread's affinity. A refusal leaves them its cpuset.
         let _ = ring.share_affinity();
-        let cap = cap.or(self.kept.map(|[bounded, _]| bounded));
         let cap = cap.map(|cap| cap.max(1));
         if self.cap.replace(cap) != cap {
             self.apply(ring);
@@ -125,9 +124,9 @@ impl IoWq {
             let own = caps[pool as usize].saturating_sub(self.added.replace(surplus));
             let _ = ring.swap_worker_caps(pool.only(own.max(1).saturating_add(surplus)));
         }
-        match self.kept.and(self.cap.get()) {
-            Some(cap) => {
-                let mut caps = [cap; 2];
+        match self.kept {
+            Some(own) => {
+                let mut caps = self.cap.get().map_or(own, |cap| [cap; 2]);
                 if let Some(parking) = parking.as_ref() {
                     caps[parking.pool as usize] += surplus;
                 }

@@ -1,6 +1,11 @@
 //! What an engine's streams share: the pool, the files, the method and the reads in flight.
 
-use std::io;
+use std::io::{self, IoSliceMut};
+
+use rustix::{
+    fs::{Advice, fadvise},
+    io::{ReadWriteFlags, preadv2},
+};
 
 use super::{
     files::Files,
@@ -10,7 +15,7 @@ use super::{
 use crate::{
     Access, BlockId, Error, FileId, Slot,
     io::{fork::Origin, queue::Queue, tally::Started},
-    tune::handover::Handover,
+    tune::handover::{Balance, Handover, Place},
 };
 
 pub(crate) struct Core {
@@ -22,6 +27,9 @@ pub(crate) struct Core {
     pub(crate) epoch: u64,
     /// Files whose last `File` has gone since the latest call to a stream.
     pub(super) dropped: Vec<FileId>,
+    pub(crate) balance: Balance,
+    /// A late worker may still have a read, and its slots, that no stream waits for.
+    pub(crate) has_abandoned: bool,
     origin: Origin,
     handover: Handover,
 }
@@ -36,6 +44,10 @@ pub(crate) struct Wanted {
     /// The stream's I/Os in flight and pins, without this read.
     pub(crate) in_flight: u32,
     pub(crate) pinned: u32,
+    /// Those of its I/Os that count towards `async_depth`.
+    pub(crate) unreaped: u32,
+    /// Whether to hand it over, if that is decided.
+    pub(crate) hand_over: Option<bool>,
 }
 
 impl Core {
@@ -46,6 +58,8 @@ impl Core {
             queue,
             epoch: 0,
             dropped: Vec::new(),
+            balance: Balance::default(),
+            has_abandoned: false,
             origin: Origin::here(),
             handover: Handover::default(),
         }
@@ -87,8 +101,8 @@ impl Core {
         let file = self.files.begin_read(wanted.first.file);
         let (blocks, in_flight) = (read.slots.len() as u32, wanted.in_flight + 1);
         let direct = file.info.direct;
-        let handed_over =
-            !direct && self.handover.decide(&policy, blocks, in_flight) && has_workers;
+        let decide = || self.handover.decide(&policy, blocks, wanted.unreaped + 1);
+        let handed_over = !direct && wanted.hand_over.unwrap_or_else(decide) && has_workers;
         read.begin(wanted.first, file, self.pins.block_size());
         read.hand_over = handed_over;
         read.pooled = wanted.pooled && file.info.verifier.is_some();
@@ -104,6 +118,64 @@ impl Core {
             .queue
             .start(&mut (&mut self.pins, &mut self.files))
             .slots
+    }
+
+    /// Places a read of `file`, with `ahead` others before it, under `async_share=auto`.
+    pub(crate) fn place(&mut self, file: FileId, ahead: u32) -> Place {
+        let is_buffered = self.files.get(file).is_some_and(|file| !file.info.direct);
+        if !is_buffered || !self.overlaps() || !self.queue.method.has_workers() {
+            return Place::Now;
+        }
+        let (backlog, instant) = (self.queue.in_flight() as u32, self.queue.instant_reads());
+        self.balance.place(ahead, backlog, instant)
+    }
+
+    /// Whether the page cache has both ends of `count` blocks from `first`. It never waits.
+    pub(crate) fn is_cached(&self, first: BlockId, count: u32) -> bool {
+        let Some(file) = (self.files.get(first.file)).filter(|file| file.has_descriptor()) else {
+            return false;
+        };
+        let block_size = self.pins.block_size() as u64;
+        let end = file
+            .size
+            .min((first.number + u64::from(count)) * block_size);
+        [first.number * block_size, end.saturating_sub(1)]
+            .into_iter()
+            .all(|offset| {
+                let mut byte = [0];
+                let into = &mut [IoSliceMut::new(&mut byte)];
+                preadv2(file.descriptor(), into, offset, ReadWriteFlags::NOWAIT) == Ok(1)
+            })
+    }
+
+    /// Asks the kernel to bring `count` blocks from `first` into the page cache.
+    pub(crate) fn hint(&self, first: BlockId, count: u32) {
+        if let Some(file) = (self.files.get(first.file)).filter(|file| file.has_descriptor()) {
+            let block_size = self.pins.block_size() as u64;
+            let length = (u64::from(count) * block_size).try_into().ok();
+            // Without the hint, the read only takes longer.
+            let _ = fadvise(
+                file.descriptor(),
+                first.number * block_size,
+                length,
+                Advice::WillNeed,
+            );
+        }
+    }
+
+    /// Gets back the slots that late workers hold. If that fails, they stay held.
+    pub(crate) fn wait_for_abandoned(&mut self) {
+        if std::mem::take(&mut self.has_abandoned) {
+            let _ = self.wait_for_all();
+        }
+    }
+
+    /// Blocks until every read is over.
+    pub(crate) fn wait_for_all(&mut self) -> io::Result<()> {
+        while self.queue.in_flight() > 0 {
+            self.reap(true)?;
+        }
+        Ok(())
     }
 
     /// Submits the queued reads if there are enough, beside `in_flight`, to be worth a system call.
@@ -147,7 +219,7 @@ impl Core {
     }
 
     /// Deals with the completions that are ready; with `wait`, at least one.
-    pub(super) fn reap(&mut self, wait: bool) -> io::Result<()> {
+    pub(crate) fn reap(&mut self, wait: bool) -> io::Result<()> {
         self.check().map_err(io::Error::other)?;
         self.queue
             .reap(wait, &mut (&mut self.pins, &mut self.files))

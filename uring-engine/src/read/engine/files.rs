@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fs, io,
     num::NonZeroU64,
-    os::fd::{AsFd, AsRawFd, RawFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd},
     rc::Rc,
     sync::atomic::{AtomicU64, Ordering},
 };
@@ -47,6 +47,12 @@ pub(super) struct Descriptor {
     pub(super) registered: Option<u32>,
     /// Its key in `closable`.
     turn: u64,
+}
+
+impl AsFd for Descriptor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
 }
 
 impl AsRawFd for Descriptor {

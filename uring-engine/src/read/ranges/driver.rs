@@ -321,7 +321,9 @@ impl Driver {
             span.file.info.direct,
         );
         let in_flight = active.replies.in_flight.fetch_add(1, Relaxed) + 1;
+        // Balancing shares out the copies of cached reads, which never come here.
         let hand_over = !direct
+            && !policy.async_balanced
             && self.handover.decide(&policy, blocks, in_flight)
             && self.queue.method.has_workers();
         *self.queue.next_job(|| None) = Some(Part {

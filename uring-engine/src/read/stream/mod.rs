@@ -60,6 +60,10 @@ impl StreamOptions {
 
     fn adapt(&self, policy: &Policy) -> Policy {
         let mut policy = *policy;
+        // A balanced stream does not wait, and its workers need a lead all the same.
+        if policy.async_balanced && policy.ramp == Ramp::OnWait && policy.hands_over() {
+            policy.ramp = Ramp::OnIo;
+        }
         if let Some((members, unit)) = self.stripe {
             let row = members.saturating_mul(unit.div_ceil(policy.combine));
             policy.depth = policy.depth.max(row).min(Policy::MAX_DEPTH);

@@ -68,7 +68,9 @@ impl Sensor {
         (seen.direct_ios, seen.async_ios) = (counters.direct_ios, counters.handed_over);
         (seen.full_ios, seen.in_flight_sum) = (counters.full_ios, counters.in_flight_sum);
         (seen.wait_ns, seen.submit_ns) = (Some(counters.wait_ns), Some(counters.submit_ns));
-        seen.demand = self.demand;
+        (seen.waits, seen.demand) = (counters.waits, self.demand);
+        seen.can_balance = self.direction == Direction::Read;
+        seen.host_ns = Some(host::monotonic_ns());
         seen.cpu_ns = Some(now.cpu_ns.saturating_sub(self.last.cpu_ns));
         // A quantile is the floor of its bucket, and a bound needs the ceiling.
         seen.p99_ns = stats

@@ -1,13 +1,17 @@
 //! The blocks between a stream's source and its consumer: first pending, then pinned.
 
-use std::{collections::VecDeque, io, path::PathBuf, ptr::NonNull, task::Poll};
+mod arrival;
+mod balance;
+
+use std::{collections::VecDeque, path::PathBuf, ptr::NonNull};
 
 use ringtune_model::{Complete, Policy};
 
 use super::{Ahead, StreamOptions, distance::Distance};
 use crate::{
     BlockId, Error, Slot,
-    read::engine::{Core, Failure, Status, Wanted},
+    read::engine::{Core, Status, Wanted},
+    tune::handover::Place,
 };
 
 /// A block that is ready, with the pin that the consumer takes over.
@@ -19,6 +23,23 @@ struct Entry {
     slot: Slot,
     length: u32,
     kind: Kind,
+    /// It has no slot yet, and is read when the consumer reaches it.
+    deferred: bool,
+    /// The blocks of the read that it leads, if `async_share=auto` gave that to a worker.
+    with_worker: u8,
+}
+
+impl Entry {
+    fn new(id: BlockId, slot: Slot, length: u64, kind: Kind) -> Self {
+        Self {
+            id,
+            slot,
+            length: length as u32,
+            kind,
+            deferred: false,
+            with_worker: 0,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -48,6 +69,11 @@ pub(super) struct Lookahead {
     /// A block that came from the source, but could not become pending yet.
     unget: Option<BlockId>,
     ios: u32,
+    /// The first slots of the reads that count towards `async_depth`. As in PostgreSQL, a read counts
+    /// until it is reaped, and all that are over are reaped when the consumer reaches one that counts.
+    unreaped: VecDeque<Slot>,
+    /// Stands in for `queue` while a deferred read is made.
+    spare_queue: VecDeque<Entry>,
     /// The consumer has found the first block of the queue unfinished.
     waited: bool,
     /// The latest poll was pending, and the time since counts as waiting.
@@ -62,7 +88,11 @@ fn reserve(core: &Core) -> usize {
 /// The policy that a stream follows, and the most blocks that it may pin.
 fn limits(core: &Core, options: &StreamOptions) -> (Policy, u32) {
     let share = core.pins.capacity().saturating_sub(reserve(core)) / core.queue.meter.streams();
-    (options.adapt(core.queue.meter.policy()), share as u32)
+    let policy = options.adapt(core.queue.meter.policy());
+    (
+        policy,
+        policy.pin_limit(core.pins.capacity()).min(share as u32),
+    )
 }
 
 /// The bytes from a block to the end of its file, if there is such a block.
@@ -98,6 +128,8 @@ impl Lookahead {
             pending: None,
             unget: None,
             ios: 0,
+            unreaped: VecDeque::new(),
+            spare_queue: VecDeque::new(),
             waited: false,
             polling: false,
         }
@@ -121,13 +153,15 @@ impl Lookahead {
     pub(super) fn clear(&mut self, core: &mut Core) {
         self.end_poll(core);
         for entry in self.queue.drain(..) {
-            if entry.kind != Kind::Refused && core.is_usable() {
+            if entry.kind != Kind::Refused && !entry.deferred && core.is_usable() {
                 // If the wait fails, the slot stays held for as long as it is being read.
                 let _ = core.wait(entry.slot);
                 core.pins.unpin(entry.slot);
             }
         }
+        core.wait_for_abandoned();
         self.refusals.clear();
+        self.unreaped.clear();
         (self.pending, self.unget) = (None, None);
         (self.ios, self.waited) = (0, false);
     }
@@ -272,6 +306,10 @@ impl Lookahead {
         let Some(Pending { first, count }) = self.pending.filter(|_| self.can_start()) else {
             return false;
         };
+        if self.distance.policy.async_balanced && self.ios > 0 && core.queue.in_flight() > 0 {
+            // Unreaped, finished reads would pass for a backlog. An error awaits whoever waits.
+            let _ = core.reap(false);
+        }
         let Some(left) = bytes_left(core, first) else {
             let block_size = core.pins.block_size() as u64;
             let size = core.files.get(first.file).map_or(0, |file| file.size);
@@ -293,6 +331,7 @@ impl Lookahead {
             if !self.queue.is_empty() {
                 return false;
             }
+            core.wait_for_abandoned();
             most = spare.max(1);
         }
 
@@ -357,6 +396,10 @@ impl Lookahead {
     fn read(&mut self, core: &mut Core, first: BlockId, count: u32, left: u64) -> u32 {
         let block_size = core.pins.block_size() as u64;
         self.distance.on_miss();
+        let place = self.place(core, first, count);
+        if place == Some(Place::Later) {
+            return self.defer(first, count);
+        }
         let slots = core.start(&Wanted {
             first,
             count,
@@ -364,18 +407,24 @@ impl Lookahead {
             pooled: self.distance.policy.complete == Complete::Pool,
             in_flight: self.ios,
             pinned: self.pinned(),
+            unreaped: self.unreaped.len() as u32,
+            hand_over: place.map(|place| place == Place::Worker),
         });
-        let entries = slots.iter().enumerate().map(|(index, &slot)| Entry {
-            id: first.plus(index as u64),
-            slot,
-            length: block_size.min(left - index as u64 * block_size) as u32,
-            kind: if index == 0 {
-                Kind::Leads
-            } else {
-                Kind::Follows
-            },
-        });
-        self.queue.extend(entries);
+        let lead = self.queue.len();
+        self.queue.extend((0..).zip(slots).map(|(index, &slot)| {
+            let length = block_size.min(left - index * block_size);
+            Entry::new(first.plus(index), slot, length, Kind::Follows)
+        }));
+        if let Some(lead) = self.queue.get_mut(lead) {
+            lead.kind = Kind::Leads;
+            match place {
+                Some(Place::Worker) => lead.with_worker = slots.len() as u8,
+                None if self.distance.policy.async_depth > Some(1) => {
+                    self.unreaped.push_back(lead.slot);
+                }
+                _ => {}
+            }
+        }
         self.ios += u32::from(!slots.is_empty());
         self.consume_pending(slots.len() as u32);
         slots.len() as u32
@@ -389,23 +438,14 @@ impl Lookahead {
             core.queue.meter.hits.add(1);
             self.distance.on_hit(self.ios);
         }
-        self.queue.push_back(Entry {
-            id,
-            slot,
-            length: left.min(core.pins.block_size() as u64) as u32,
-            kind: Kind::Follows,
-        });
+        let length = left.min(core.pins.block_size() as u64);
+        (self.queue).push_back(Entry::new(id, slot, length, Kind::Follows));
         self.consume_pending(1);
     }
 
     /// Queues an error in the place of the first pending block.
     fn refuse(&mut self, id: BlockId, error: Error) {
-        self.queue.push_back(Entry {
-            id,
-            slot: Slot(0),
-            length: 0,
-            kind: Kind::Refused,
-        });
+        (self.queue).push_back(Entry::new(id, Slot(0), 0, Kind::Refused));
         self.refusals.push_back(error);
         self.consume_pending(1);
     }
@@ -426,89 +466,5 @@ impl Lookahead {
             .front()
             .is_some_and(|entry| entry.kind == Kind::Leads);
         core.queue.meter.stalls.add(stalled.into());
-    }
-
-    /// Takes the first block of the queue. Only with `wait` is the answer never pending.
-    #[inline(always)]
-    pub(super) fn pop(
-        &mut self,
-        core: &mut Core,
-        wait: bool,
-    ) -> Poll<Option<Result<Pinned, Box<Error>>>> {
-        let Some(&entry) = self.queue.front() else {
-            return Poll::Ready(None);
-        };
-        let plain = entry.kind == Kind::Follows && !self.waited;
-        if !plain || core.pins.status(entry.slot) != Status::Ready {
-            let outcome = std::task::ready!(self.reach(core, wait));
-            if let Err(error) = outcome {
-                self.queue.pop_front();
-                core.queue.meter.errors.add(1);
-                return Poll::Ready(Some(Err(error)));
-            }
-        }
-        self.queue.pop_front();
-        core.queue.meter.blocks.add(1);
-        core.queue.meter.bytes.add(entry.length.into());
-        let bytes = core.pins.bytes(entry.slot, entry.length as usize);
-        Poll::Ready(Some(Ok((entry.id, entry.slot, bytes))))
-    }
-
-    /// Sees the first entry's read to its end. After an error the entry has no pin.
-    fn reach(&mut self, core: &mut Core, wait: bool) -> Poll<Result<(), Box<Error>>> {
-        let entry = self.queue[0];
-        if entry.kind == Kind::Refused {
-            return Poll::Ready(self.refusals.pop_front().map(Box::new).map_or(Ok(()), Err));
-        }
-        let arrived = std::task::ready!(self.arrive(core, entry.slot, wait));
-        let late = core.pins.status(entry.slot) == Status::Late;
-        if late {
-            core.pins.set_status(entry.slot, Status::Ready);
-        }
-        let waited = std::mem::take(&mut self.waited) || late;
-        if entry.kind == Kind::Leads || waited {
-            self.ios -= u32::from(entry.kind == Kind::Leads);
-            core.queue.meter.waits.add(waited.into());
-            self.distance.on_io(waited);
-        }
-        if arrived.is_ok() && core.pins.status(entry.slot) == Status::Ready {
-            return Poll::Ready(Ok(()));
-        }
-        let failure = core.pins.failure(entry.slot);
-        core.pins.unpin(entry.slot);
-        let error = error_in(core, entry.id, |path, block| match failure {
-            Some(Failure::Truncated) => Error::Truncated { path, block },
-            Some(Failure::Verify(error)) => Error::Verify { path, block, error },
-            Some(Failure::Io(errno)) => Error::Read {
-                path,
-                block,
-                error: errno.into(),
-            },
-            None => Error::Read {
-                path,
-                block,
-                error: arrived.err().unwrap_or_else(|| io::ErrorKind::Other.into()),
-            },
-        });
-        Poll::Ready(Err(Box::new(error)))
-    }
-
-    /// Gets a slot's read over with. An error is the method's, not the read's.
-    fn arrive(&mut self, core: &mut Core, slot: Slot, wait: bool) -> Poll<io::Result<()>> {
-        self.end_poll(core);
-        if core.pins.status(slot) != Status::Reading || core.look(slot)? {
-            return Poll::Ready(Ok(()));
-        }
-        self.waited = true;
-        if wait || !core.overlaps() {
-            return Poll::Ready(core.wait(slot));
-        }
-        core.submit()?;
-        if core.pins.status(slot) != Status::Reading {
-            return Poll::Ready(Ok(()));
-        }
-        self.polling = true;
-        core.queue.meter.begin_wait();
-        Poll::Pending
     }
 }

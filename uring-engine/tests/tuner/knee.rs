@@ -1,0 +1,192 @@
+//! Depth stops at the device's knee.
+
+use uring_engine::Direction;
+use uring_engine::tune::{Change, Config, Memory, Observation, Tuner};
+
+use crate::world::{BLOCK, World, slow_disk};
+
+const STEP_NS: u64 = 250_000;
+
+/// A disk that serves any number of reads at once, up to a cap, for streams that want all it gives.
+struct Disk {
+    latency_s: f64,
+    cap: f64,
+    clock_ns: u64,
+    streams: Vec<Stream>,
+}
+
+struct Stream {
+    tuner: Tuner,
+    due_ns: u64,
+    since_ns: u64,
+    /// Reads, with the part of one that has not been reported yet.
+    reads: f64,
+}
+
+/// Over some time: the share of the cap that was used, and the median latency over the unloaded.
+#[derive(Debug)]
+struct Outcome {
+    of_cap: f64,
+    slowdown: f64,
+    most_depth: u32,
+}
+
+impl Disk {
+    fn new(latency_s: f64, cap: f64) -> Self {
+        let mut disk = Self {
+            latency_s,
+            cap,
+            clock_ns: 0,
+            streams: Vec::new(),
+        };
+        disk.add_stream();
+        disk
+    }
+
+    fn add_stream(&mut self) {
+        let mut config = Config::default();
+        config.seed = self.streams.len() as u64;
+        self.streams.push(Stream {
+            tuner: Tuner::new(config, Memory::default()),
+            due_ns: self.clock_ns + 3_000_000,
+            since_ns: self.clock_ns,
+            reads: 0.0,
+        });
+    }
+
+    fn run(&mut self, seconds: f64) -> Outcome {
+        let (mut latencies, mut reads, mut most_depth) = (Vec::new(), 0.0, 0);
+        for _ in 0..(seconds * 1e9) as u64 / STEP_NS {
+            let depth: u32 = self
+                .streams
+                .iter()
+                .map(|each| each.tuner.policy().depth)
+                .sum();
+            let latency_s = self.latency_s.max(f64::from(depth) / self.cap);
+            let turns = STEP_NS as f64 / 1e9 / latency_s;
+            latencies.push(latency_s);
+            (reads, most_depth) = (reads + turns * f64::from(depth), most_depth.max(depth));
+            self.clock_ns += STEP_NS;
+            self.streams
+                .iter_mut()
+                .for_each(|each| each.step(turns, self.clock_ns));
+        }
+        latencies.sort_by(f64::total_cmp);
+        Outcome {
+            of_cap: reads / seconds / self.cap,
+            slowdown: latencies[latencies.len() / 2] / self.latency_s,
+            most_depth,
+        }
+    }
+
+    #[track_caller]
+    fn assert_at_knee(&mut self, seconds: f64) -> Outcome {
+        let outcome = self.run(seconds);
+        let changes = self.streams[0].tuner.status().changes;
+        let line = |change: &Change| {
+            format!(
+                "{} ms: {}, as {}",
+                change.at_ns / 1_000_000,
+                change.to.depth,
+                change.reason
+            )
+        };
+        assert!(
+            outcome.of_cap > 0.95 && outcome.slowdown < 3.0,
+            "{outcome:?} after {:#?}",
+            Vec::from_iter(changes.iter().map(line))
+        );
+        outcome
+    }
+}
+
+impl Stream {
+    fn step(&mut self, turns: f64, now_ns: u64) {
+        let depth = self.tuner.policy().depth;
+        self.reads += turns * f64::from(depth);
+        if now_ns < self.due_ns {
+            return;
+        }
+        let (ios, elapsed_ns) = (self.reads as u64, now_ns - self.since_ns);
+        let mut seen = Observation::default();
+        (seen.elapsed_ns, seen.active_ns, seen.consumers) = (elapsed_ns, elapsed_ns, 1);
+        (seen.ios, seen.io_blocks, seen.direct_ios, seen.waits) = (ios, ios, ios, ios);
+        (seen.bytes, seen.in_flight_sum) = (ios * BLOCK as u64, ios * u64::from(depth));
+        (seen.wait_ns, seen.submit_ns) = (Some(elapsed_ns), Some(0));
+        seen.host_ns = Some(now_ns);
+        self.tuner.observe(&seen);
+        (self.reads, self.since_ns) = (self.reads.fract(), now_ns);
+        self.due_ns = now_ns + self.tuner.patience().as_nanos() as u64;
+    }
+}
+
+#[test]
+fn it_reaches_the_cap_with_a_short_queue_at_any_latency() {
+    for (latency_s, cap) in [
+        (1.4e-3, 4500.0),
+        (0.7e-3, 3000.0),
+        (4e-3, 30_000.0),
+        (1e-3, 16_000.0),
+        (10e-3, 500.0),
+    ] {
+        let mut disk = Disk::new(latency_s, cap);
+        disk.run(0.5);
+        let outcome = disk.assert_at_knee(30.0);
+        assert!(
+            f64::from(outcome.most_depth) <= (8.0 * latency_s * cap).max(32.0),
+            "{outcome:?}"
+        );
+    }
+}
+
+#[test]
+fn it_follows_a_cap_that_falls_and_rises_and_a_disk_that_slows() {
+    let mut disk = Disk::new(1.4e-3, 30_000.0);
+    disk.run(20.0);
+    for (latency_s, cap) in [
+        (1.4e-3, 3000.0),
+        (1.4e-3, 20_000.0),
+        (1.4e-3, 9000.0),
+        (6e-3, 9000.0),
+    ] {
+        (disk.latency_s, disk.cap) = (latency_s, cap);
+        disk.run(2.5);
+        disk.assert_at_knee(5.0);
+    }
+}
+
+#[test]
+fn eight_tuners_that_start_one_by_one_do_not_outbid_each_other() {
+    let mut disk = Disk::new(1.6e-3, 4500.0);
+    for _ in 1..8 {
+        disk.run(0.3);
+        disk.add_stream();
+    }
+    disk.run(6.0);
+    let outcome = disk.run(30.0);
+    // At the depth that they start with, eight would make it 18.
+    assert!(
+        outcome.of_cap > 0.95 && outcome.slowdown < 8.0,
+        "{outcome:?}"
+    );
+}
+
+#[test]
+fn a_limit_from_the_probes_binds_trials_too_and_is_not_saved() {
+    let mut world = World::new(Config::default(), 0);
+    world.run(5.0, slow_disk);
+    let learned = world.incumbent().depth;
+    world.amend = |seen| seen.probed.most_depth = Some(5);
+    world.run(0.1, slow_disk);
+    world.applied.clear();
+    world.run(10.0, slow_disk);
+    assert!(world.applied.iter().all(|(_, policy)| policy.depth <= 5));
+    assert_eq!(world.incumbent().depth, 5);
+    assert_eq!(
+        world.tuner.entries(Direction::Read)[0].policy.depth,
+        learned
+    );
+    world.amend = |_| {};
+    world.run(0.1, slow_disk);
+    assert!(learned > 16 && world.incumbent().depth == learned);
+}
