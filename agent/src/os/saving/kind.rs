@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 const REPORT_OPENING: &[u8] = b"{\n  \"";
 
 /// Keys that each command's report has always had, beside `schema`.
-const OPEN_REPORTS: [&[&str]; 6] = [
+const OPEN_REPORTS: [&[&str]; 7] = [
     // run and demo
     &["method", "jobs", "bytes", "scans", "work_sum"],
     // write
@@ -24,7 +24,9 @@ const OPEN_REPORTS: [&[&str]; 6] = [
     &["rows", "break_even", "comparisons"],
     // bench
     &["cells", "all_cells", "targets", "samples"],
-    // profile show and diff
+    // profile show
+    &["machine", "entries", "curves"],
+    // profile diff, and profile show of a release without curves
     &["machine", "entries"],
 ];
 
