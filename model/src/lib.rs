@@ -5,6 +5,7 @@
 pub mod curve;
 pub mod finding;
 pub mod frame;
+mod gain;
 mod histogram;
 pub mod kernel;
 mod observation;
@@ -18,6 +19,7 @@ pub mod text;
 mod tuner;
 pub mod units;
 
+pub use gain::Gain;
 pub use histogram::{Distribution, Histogram};
 pub use observation::{Observation, Probed};
 pub use policy::{Complete, Direction, Key, KeySet, Policy, PolicyError, Ramp};

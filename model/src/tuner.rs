@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::policy::words;
-use crate::{Key, Policy, Regime};
+use crate::{Gain, Key, Policy, Regime};
 
 words! {
     /// What a tuner is doing.
@@ -43,6 +43,9 @@ pub struct TunerStatus {
     pub change_count: u64,
     /// Its changes, oldest first.
     pub changes: Vec<Change>,
+    /// What the incumbent gains on this kind of load, once that has been measured.
+    #[serde(default)]
+    pub gain: Option<Gain>,
 }
 
 impl TunerStatus {
@@ -58,6 +61,7 @@ impl TunerStatus {
             trials: 0,
             change_count: 0,
             changes: Vec::new(),
+            gain: None,
         }
     }
 }

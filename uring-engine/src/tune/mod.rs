@@ -37,7 +37,7 @@ pub use driver::sensor::Sensor;
 pub use memory::Memory;
 #[doc(hidden)]
 pub use ringtune_model::Observation;
-pub use ringtune_model::{Activity, Change, KeySet, Regime, TunerStatus};
+pub use ringtune_model::{Activity, Change, Gain, KeySet, Regime, TunerStatus};
 pub use tuner::Tuner;
 
 /// A millisecond, in the nanoseconds that the tuner counts.
