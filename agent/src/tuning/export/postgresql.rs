@@ -1,8 +1,9 @@
 //! A policy as lines for postgresql.conf.
 
 use ringtune_model::profile::Entry;
-use ringtune_model::{Key, KeySet, Policy, Source};
+use ringtune_model::{Key, KeySet, Policy, Regime, Source};
 
+use super::limits::Limits;
 use super::omissions;
 
 const PAGE_BYTES: u64 = 8192;
@@ -10,7 +11,6 @@ const MOST_CONCURRENCY: u32 = 1000;
 const MOST_COMBINE: u64 = 128;
 /// What the server allows without a restart, unless it has been set otherwise.
 const DEFAULT_MAX_COMBINE: u64 = 16;
-const DEFAULT_MAX_CONCURRENCY: u32 = 64;
 
 pub fn settings(entry: &Entry, block_size: u64, version: u8) -> String {
     let concurrency = entry.policy.depth.min(MOST_CONCURRENCY);
@@ -50,15 +50,18 @@ pub fn settings(entry: &Entry, block_size: u64, version: u8) -> String {
             "restart; it clamps io_combine_limit",
         ));
     }
-    if concurrency > DEFAULT_MAX_CONCURRENCY {
-        lines.push(setting(
-            "io_max_concurrency",
-            concurrency.into(),
-            "restart; it caps the I/Os of a backend",
+    let run = u64::from(entry.regime.run_blocks) * block_size / PAGE_BYTES;
+    let pages = match entry.regime.run_blocks {
+        Regime::SEQUENTIAL => combine,
+        _ => combine.min(run),
+    };
+    if let Some(clamp) = Limits::DEFAULT.clamp(concurrency, pages as u32) {
+        lines.push(format!(
+            "# A default server will hold a depth of {}, since {}. For all {concurrency}, it needs at least:",
+            clamp.depth, clamp.cause
         ));
-        lines.push(
-            "# A small shared_buffers gives a backend too few pins to reach this depth.".into(),
-        );
+        let remedy = |(name, value)| format!("#   {name} = {value} (restart)");
+        lines.extend(clamp.remedies.into_iter().map(remedy));
     }
     if entry.regime.source == Source::Cached {
         lines.push("# Caution: tuned on cached reads. A scan that waits for the disk may need a deeper queue.".into());
@@ -81,7 +84,7 @@ pub fn settings(entry: &Entry, block_size: u64, version: u8) -> String {
 #[cfg(test)]
 mod tests {
     use ringtune_model::profile::Evidence;
-    use ringtune_model::{Direction, Ratio, Regime};
+    use ringtune_model::{Direction, Ratio};
 
     use super::*;
 
