@@ -81,6 +81,7 @@ pub use tune::driver::link::wire;
 /// Runs the examples of the manual as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/embedding.md")]
+#[doc = include_str!("../../docs/writing.md")]
 struct Manual;
 
 /// Locks a mutex whose data is whole at every step, so that another thread's panic does not matter.

@@ -401,7 +401,9 @@ impl WriteStream {
         })
     }
 
-    /// Flushes, and then syncs every file and folder that has changed, `depth` at a time.
+    /// Flushes, and then syncs every file that was written or reserved, and every folder in which
+    /// `create` or `unlink` acted, `depth` at a time. If such a folder has been renamed or removed,
+    /// its ancestors are synced too.
     ///
     /// Once a sync has failed, so does every later checkpoint. The kernel has dropped the data by
     /// then, and would report a second sync as a success.

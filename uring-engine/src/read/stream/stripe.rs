@@ -9,6 +9,24 @@ const MOST_MEMBERS: usize = 1024;
 ///
 /// Stream its blocks with [`StreamOptions::stripe`](crate::StreamOptions::stripe), and a row takes
 /// as long as its slowest member rather than as long as all of them.
+///
+/// ```
+/// use uring_engine::{Engine, StreamOptions, Stripe};
+///
+/// let (engine, folder) = (Engine::builder().build()?, tempfile::tempdir()?);
+/// let mut members = Vec::new();
+/// for member in 0..4 {
+///     let path = folder.path().join(member.to_string());
+///     std::fs::write(&path, [member; 8192])?;
+///     members.push(engine.open(path)?);
+/// }
+/// let stripe = Stripe::new(members, 1)?;
+/// let row = (0..stripe.row_blocks()).map(|number| stripe.block(number));
+/// for (member, block) in (0..).zip(engine.stream(row, StreamOptions::new().stripe(&stripe))) {
+///     assert_eq!(block?[0], member);
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Stripe {
     members: Vec<File>,

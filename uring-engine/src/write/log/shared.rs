@@ -25,6 +25,7 @@ const REQUEST_BYTES: usize = 256;
 ///
 /// A thread of its own writes the records, whether or not anyone waits. Those that arrive during
 /// one flush share the next. Dropping the last clone waits for them all, and unlocks the file.
+/// In a child of `fork`, calls give [`Error::Forked`], and a drop leaves the parent's log alone.
 ///
 /// ```
 /// use uring_engine::write::{LogReader, SharedLog};
