@@ -1,6 +1,10 @@
 //! The one picture of a running command that feeds the dashboard, plain lines, metrics and
 //! recordings, and the commands that the dashboard sends back.
 
+mod filter;
+mod mode;
+mod task;
+
 use std::collections::{HashMap, HashSet};
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +14,10 @@ use crate::finding::Finding;
 use crate::kernel::Snapshot;
 use crate::scan::Scans;
 use crate::stream::Stats;
-use crate::{Change, Direction, Key, Policy, TunerStatus};
+use crate::{Change, Direction, Gain, Key, Policy, TunerStatus};
+pub use filter::Filter;
+pub use mode::Mode;
+pub use task::Task;
 
 /// What happened in one interval. Counts and histograms cover that interval alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -48,12 +55,56 @@ pub struct Frame {
     /// What is known of the devices that have been busy lately.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub curves: Vec<Curve>,
+    /// What the operator has asked of the tuners, where there can be any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<Mode>,
+    /// The busiest of the processes that it names.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<Task>,
+    /// The inode of the PID namespace that its pids belong to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid_namespace: Option<u64>,
+    /// The [`Filter`] that has been applied to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<String>,
+    /// Why nothing at all was measured, as while `top` has no agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gap: Option<String>,
 }
 
 impl Frame {
     /// A count from this interval as a rate, unless the interval has no length.
     pub fn per_second(&self, count: u64) -> Option<f64> {
         (self.interval_ns > 0).then(|| count as f64 * 1e9 / self.interval_ns as f64)
+    }
+
+    /// The bytes that the subjects' own streams counted.
+    pub fn stream_bytes(&self) -> u64 {
+        let streams = self.subjects.iter().flat_map(|subject| &subject.stream);
+        streams.fold(0, |sum, stream| sum.saturating_add(stream.counters.bytes))
+    }
+
+    /// The bytes that a subject moved, or else its process through io_uring.
+    pub fn bytes_of(&self, subject: &Subject) -> u64 {
+        if let Some(stream) = &subject.stream {
+            return stream.counters.bytes;
+        }
+        let rings = self.kernel.iter().flat_map(|kernel| &kernel.rings);
+        let own = rings.filter(|ring| Some(ring.pid) == subject.pid);
+        own.fold(0, |sum, ring| sum.saturating_add(ring.totals.reads.bytes))
+    }
+
+    /// The gain of all its subjects, each counted by its load.
+    pub fn gain(&self) -> Option<Gain> {
+        Gain::combine(self.subjects.iter().map(|subject| {
+            let gain = subject.tuner.as_ref().and_then(|tuner| tuner.gain);
+            (gain, self.bytes_of(subject) as f64)
+        }))
+    }
+
+    /// What is known of a process.
+    pub fn task(&self, pid: u32) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.pid == pid)
     }
 }
 
@@ -63,6 +114,9 @@ impl Frame {
 pub struct Subject {
     /// What to call it. With the direction, this tells it from the others in every frame.
     pub name: String,
+    /// Its process, if it is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pid: Option<u32>,
     /// Which way its data moves.
     pub direction: Direction,
     /// Where the policy comes from: `auto`, a fixed policy's name or a profile's path.
@@ -82,6 +136,7 @@ impl Subject {
     pub fn new(name: impl Into<String>, direction: Direction, policy: Policy) -> Self {
         Self {
             name: name.into(),
+            pid: None,
             direction,
             policy_name: String::new(),
             policy,
@@ -89,6 +144,11 @@ impl Subject {
             stream: None,
             tuner: None,
         }
+    }
+
+    /// Whether it is one direction of the command's own streams, and so needs no name when alone.
+    pub fn is_own(&self) -> bool {
+        self.name == self.direction.name()
     }
 
     /// Its name, and its direction unless the name says that already.

@@ -7,6 +7,7 @@ use ringtune_model::frame::Frame;
 use ringtune_model::kernel::Snapshot;
 
 use super::Collector;
+use crate::os::process;
 
 /// Findings that are drawn from this much time do not flicker.
 const STEADY: Duration = Duration::from_millis(1900);
@@ -19,6 +20,7 @@ pub struct Frames {
     window: Option<(Instant, Snapshot)>,
     /// The latest findings, and the sentence on the limit.
     verdict: Option<(Vec<Finding>, String)>,
+    pid_namespace: Option<u64>,
 }
 
 impl Frames {
@@ -29,6 +31,7 @@ impl Frames {
             last: Snapshot::default(),
             window: None,
             verdict: None,
+            pid_namespace: process::pid_namespace(),
         }
     }
 
@@ -64,6 +67,7 @@ impl Frames {
         self.refresh();
         let mut frame = Frame {
             title,
+            pid_namespace: self.pid_namespace,
             ..Frame::default()
         };
         match self.collector.advance(&mut self.last) {

@@ -12,7 +12,7 @@ use uring_engine::wire::Request;
 
 use crate::control::client::Connection;
 use crate::control::status::Status;
-use crate::output::{Output, Source};
+use crate::output::{Only, Output, Source};
 
 #[derive(clap::Args)]
 pub struct Top {
@@ -22,6 +22,8 @@ pub struct Top {
     /// Stop after this long, such as 30s
     #[arg(long, value_name = "T", value_parser = units::parse_duration)]
     duration: Option<Duration>,
+    #[command(flatten)]
+    only: Only,
     #[command(flatten)]
     output: Output,
 }
@@ -34,8 +36,10 @@ impl Top {
             end: self.duration.map(|duration| Instant::now() + duration),
         };
         let mut live = self.output.open()?;
+        live.only(self.only.filter.clone());
         live.run(&mut watcher)?;
-        let status: Status = Connection::open(&self.socket)?.ask(&Request::Status)?;
+        let mut status: Status = Connection::open(&self.socket)?.ask(&Request::Status)?;
+        (status.tuned).retain(|row| self.only.keeps(row.pid, &row.program.name));
         live.report(&status, &status.to_string())
     }
 }
@@ -59,7 +63,8 @@ impl<'a> Watcher<'a> {
         let title = format!("waiting for the agent at {}", text::path(self.socket));
         Frame {
             title,
-            unprobed: Some(why),
+            unprobed: Some(why.clone()),
+            gap: Some(why),
             notices: notice.into_iter().collect(),
             ..Frame::default()
         }

@@ -7,6 +7,8 @@ pub mod memory;
 pub mod process;
 pub mod saving;
 pub mod scratch;
+pub mod signals;
 pub mod stderr;
+pub mod tasks;
 pub mod thread;
 pub mod usage;

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -17,6 +18,27 @@ pub fn identify(pid: u32) -> Option<(String, u32)> {
     let status = String::from_utf8_lossy(&status);
     let uids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
     Some((name, uids.split_whitespace().nth(1)?.parse().ok()?))
+}
+
+/// The processor time of all of a process's threads, io_uring's workers among them.
+#[expect(unsafe_code, reason = "another process's clock has no safe wrapper")]
+pub fn cpu_ns(pid: u32) -> Option<u64> {
+    let mut clock = 0;
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: each call writes only through its last argument, which points to a local.
+    let read = unsafe {
+        libc::clock_getcpuclockid(pid.try_into().ok()?, &raw mut clock) == 0
+            && libc::clock_gettime(clock, &raw mut time) == 0
+    };
+    read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}
+
+/// The inode of our PID namespace.
+pub fn pid_namespace() -> Option<u64> {
+    Some(fs::metadata("/proc/self/ns/pid").ok()?.ino())
 }
 
 /// Whether /proc shows every process to every user. A service may have a /proc of its own, so that

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
-use ringtune_model::frame::{Command, Frame};
+use ringtune_model::frame::{Command, Filter, Frame};
 use ringtune_tui::Action;
 use serde::Serialize;
 use signal_hook::consts::SIGINT;
@@ -14,13 +14,16 @@ use signal_hook::consts::SIGINT;
 use super::plain::Lines;
 use super::recording::Recorder;
 use super::screen::Screen;
-use super::signals::Signals;
-use super::{Ending, Event, Printer, Source, note};
+use super::{Ending, Event, Printer, Source, catch_signals, note};
+use crate::os::signals::Signals;
+use crate::os::tasks::Tasks;
 
 /// The bounds on the time between looks at whether the source has finished. Within them it grows
 /// with the run, so a short command ends at once and a long one seldom wakes.
 const EAGER: Duration = Duration::from_millis(1);
 const PATIENT: Duration = Duration::from_millis(50);
+/// So many of a frame's processes are looked up in /proc.
+const DESCRIBED_TASKS: usize = 2048;
 
 /// A live command's outputs, checked and ready.
 pub struct Live {
@@ -30,6 +33,8 @@ pub struct Live {
     got_going: Cell<bool>,
     dashboard: bool,
     interval: Duration,
+    tasks: Tasks,
+    filter: Option<Filter>,
     signals: Signals,
     sender: Sender<Event>,
     events: Receiver<Event>,
@@ -41,6 +46,8 @@ struct Showing {
     last_frame: Instant,
     lines: Lines,
     screen: Option<Screen>,
+    /// Under a filter, the place in the source's frame of each subject on show.
+    places: Option<Vec<usize>>,
 }
 
 impl Live {
@@ -51,17 +58,24 @@ impl Live {
         interval: Duration,
     ) -> Result<Self> {
         let (sender, events) = mpsc::channel();
-        let signals = Signals::catch(sender.clone())?;
+        let signals = catch_signals(sender.clone())?;
         Ok(Self {
             printer,
             recorder,
             got_going: Cell::new(false),
             dashboard,
             interval,
+            tasks: Tasks::new(DESCRIBED_TASKS, dashboard),
+            filter: None,
             signals,
             sender,
             events,
         })
+    }
+
+    /// Shows and records only what `filter` picks.
+    pub fn only(&mut self, filter: Option<Filter>) {
+        self.filter = filter;
     }
 
     /// Whether a signal has asked the command to stop. Long set-up should look now and then.
@@ -90,6 +104,7 @@ impl Live {
             last_frame: started,
             lines: Lines::default(),
             screen: None,
+            places: None,
         };
         let ending = loop {
             if source.finished() {
@@ -138,6 +153,10 @@ impl Live {
             frame.interval_ns = (now - showing.last_frame).as_nanos() as u64;
         }
         showing.last_frame = now;
+        if self.dashboard || self.recorder.is_some() || self.filter.is_some() {
+            self.tasks.describe(&mut frame);
+        }
+        showing.places = self.filter.as_ref().map(|filter| filter.apply(&mut frame));
         let trouble = self
             .recorder
             .as_mut()
@@ -182,7 +201,13 @@ impl Live {
                 match dashboard.input(input) {
                     Some(Action::Interrupt) => Some(SIGINT),
                     Some(Action::Command(Command::Quit)) => return Some(Ending::Quit),
-                    Some(Action::Command(command)) => {
+                    Some(Action::Command(mut command)) => {
+                        if let Command::Set { subject, .. } | Command::Release { subject, .. } =
+                            &mut command
+                            && let Some(places) = &showing.places
+                        {
+                            *subject = places.get(*subject).copied().unwrap_or(usize::MAX);
+                        }
                         dashboard.answer(
                             source
                                 .command(command)

@@ -67,7 +67,7 @@ impl Lines {
                 .changes(frame)
                 .into_iter()
                 .map(|(subject, _, change)| {
-                    let whose = if frame.subjects.len() > 1 {
+                    let whose = if frame.subjects.len() > 1 || !subject.is_own() {
                         format!(" of {}", subject.label())
                     } else {
                         String::new()

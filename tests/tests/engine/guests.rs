@@ -6,8 +6,7 @@ use ringtune_tests::guest::Guest;
 use ringtune_tests::product;
 
 /// These kernels may keep forced reads in the other pool of workers.
-const CAP_TESTS: &str =
-    "engine-tests --test-threads=1 --nocapture a_changed_cap workers_keep_to waits_on_itself >tests 2>&1";
+const CAP_TESTS: &str = "engine-tests --test-threads=1 --nocapture a_changed_cap workers_keep_to waits_on_itself >tests 2>&1";
 
 fn run(series: &str, script: &str) -> impl Fn(&str) -> String + use<> {
     let outcome = Guest::new(series)

@@ -105,10 +105,22 @@ impl Account {
     }
 }
 
-/// Calls `getpwnam_r` or `getpwuid_r` with room for its answer.
-fn look_up(
+/// The name of a user, or else the number.
+pub fn user_name(uid: u32) -> String {
+    let name = with_entry(
+        // SAFETY: `with_entry` supplies every pointer.
+        |entry, buffer, size, found| unsafe { libc::getpwuid_r(uid, entry, buffer, size, found) },
+        |_, name, _| name.to_string_lossy().into_owned(),
+    );
+    name.unwrap_or_else(|| uid.to_string())
+}
+
+/// Calls `getpwnam_r` or `getpwuid_r` with room for its answer, and gives `take` the entry, its
+/// name and its home folder.
+fn with_entry<T>(
     call: impl FnOnce(*mut libc::passwd, *mut c_char, usize, *mut *mut libc::passwd) -> c_int,
-) -> Option<Account> {
+    take: impl FnOnce(&libc::passwd, &CStr, &CStr) -> T,
+) -> Option<T> {
     let (mut entry, mut found) = (MaybeUninit::uninit(), ptr::null_mut());
     let mut buffer = vec![0; ENTRY_BYTES];
     call(
@@ -121,7 +133,16 @@ fn look_up(
     let entry = unsafe { found.as_ref() }?;
     // SAFETY: the strings of an entry lie in `buffer`, which outlives these borrows.
     let [name, home] = [entry.pw_name, entry.pw_dir].map(|text| unsafe { CStr::from_ptr(text) });
+    Some(take(entry, name, home))
+}
 
+fn look_up(
+    call: impl FnOnce(*mut libc::passwd, *mut c_char, usize, *mut *mut libc::passwd) -> c_int,
+) -> Option<Account> {
+    with_entry(call, account_of)
+}
+
+fn account_of(entry: &libc::passwd, name: &CStr, home: &CStr) -> Account {
     let (mut groups, mut count) = (vec![0; MAX_GROUPS], MAX_GROUPS as c_int);
     // SAFETY: `name` is a C string, and `groups` has room for `count` ids.
     unsafe {
@@ -133,7 +154,7 @@ fn look_up(
         )
     };
     let owned = |text: &CStr| OsStr::from_bytes(text.to_bytes()).to_owned();
-    Some(Account {
+    Account {
         uid: entry.pw_uid,
         gid: entry.pw_gid,
         groups: groups
@@ -142,5 +163,5 @@ fn look_up(
             .map(Gid::from_raw)
             .collect(),
         entry: Some((owned(name), owned(home))),
-    })
+    }
 }

@@ -17,6 +17,7 @@ use rustix::process::{Pid, Signal, getpgid, kill_process, kill_process_group};
 use crate::os::thread;
 use crate::os::usage;
 use account::Account;
+pub use account::user_name;
 pub use held_output::HeldOutput;
 
 /// A command that has not been started.

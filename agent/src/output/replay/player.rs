@@ -9,7 +9,6 @@ use ringtune_tui::{Action, Clock, Dashboard, Playback, Transport};
 use crate::output::Event;
 use crate::output::recording::Recording;
 use crate::output::screen::Screen;
-use crate::output::signals::Signals;
 
 /// After a jump, the chart is filled from this many frames before it.
 const LEAD_IN_FRAMES: usize = 240;
@@ -29,7 +28,7 @@ struct Player<'a> {
 /// Plays from frame `start` until the user quits.
 pub fn play(recording: &Recording, clock: &Clock, start: usize, paused: bool) -> Result<()> {
     let (sender, events) = mpsc::channel();
-    let _signals = Signals::catch(sender.clone()).context("cannot catch signals")?;
+    let _signals = crate::output::catch_signals(sender.clone())?;
     let mut screen = Screen::open(sender).context("cannot open the dashboard; try --plain")?;
     let playback = Playback {
         position: start,

@@ -1,6 +1,5 @@
 //! Turns the signals that end a program into events, so that a command can tidy up first.
 
-use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -9,11 +8,19 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator;
 use signal_hook::low_level::emulate_default_handler;
 
-use super::Event;
-use crate::os::{stderr, thread};
+use super::{stderr, thread};
 
 /// A repeat sooner than this is an echo: `timeout` and `sudo` can deliver one signal twice.
 const PATIENCE: Duration = Duration::from_secs(1);
+
+/// What SIGHUP means.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hangup {
+    /// The terminal has gone. Under `nohup` that is no reason to stop.
+    Stops,
+    /// The settings are to be read again, under `nohup` too.
+    Reloads,
+}
 
 /// Catches signals for the rest of the process's life.
 ///
@@ -24,10 +31,13 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// Sends each signal to `events`.
-    pub fn catch(events: Sender<Event>) -> Result<Self> {
+    /// Gives each signal to `deliver`, on a thread of their own.
+    pub fn catch(hangup: Hangup, mut deliver: impl FnMut(i32) + Send + 'static) -> Result<Self> {
         let wanted = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
-        let ignored = ignored_mask();
+        let ignored = match hangup {
+            Hangup::Stops => ignored_mask(),
+            Hangup::Reloads => 0,
+        };
         let mut incoming = iterator::Signals::new(
             wanted
                 .into_iter()
@@ -40,13 +50,17 @@ impl Signals {
         };
         thread::spawn("signals", move || {
             for signal in incoming.forever() {
+                if signal == SIGHUP && hangup == Hangup::Reloads {
+                    deliver(signal);
+                    continue;
+                }
                 stderr::stop_waiting();
                 let since = *watcher.lock().get_or_insert_with(Instant::now);
                 if signal != SIGHUP && since.elapsed() > PATIENCE {
                     ringtune_tui::Terminal::restore();
                     let _ = emulate_default_handler(signal);
                 }
-                let _ = events.send(Event::Signal(signal));
+                deliver(signal);
             }
         })?;
         Ok(Self { waiting_since })
