@@ -161,6 +161,17 @@ impl KeySet {
         self.0 & 1 << key as u32 != 0
     }
 
+    /// Whether it has no key.
+    pub const fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    /// This set and `key`.
+    #[must_use]
+    pub const fn with(self, key: Key) -> Self {
+        Self(self.0 | 1 << key as u32)
+    }
+
     /// This set less `key`.
     #[must_use]
     pub const fn without(self, key: Key) -> Self {
@@ -173,6 +184,19 @@ impl KeySet {
             .iter()
             .copied()
             .filter(move |key| self.contains(*key))
+    }
+}
+
+/// The keys' names, with spaces between.
+impl fmt::Display for KeySet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&Vec::from_iter(self.iter().map(Key::name)).join(" "))
+    }
+}
+
+impl Serialize for KeySet {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.iter())
     }
 }
 
@@ -355,6 +379,11 @@ impl Policy {
         }
     }
 
+    /// The same for people to read. A threshold that is off is `never`, since `off` is also a mode.
+    pub fn shown(&self, key: Key) -> String {
+        self.get(key).replace("off", "never")
+    }
+
     /// Sets `key` from text. A bad value leaves the policy as it was.
     pub fn set(&mut self, key: Key, value: &str) -> Result<(), PolicyError> {
         let value = value.trim();
@@ -373,9 +402,10 @@ impl Policy {
             true => Ok(None),
             false => number().map(Some),
         };
+        let threshold = || number_or("off").or_else(|_| number_or("never"));
         match key {
-            Key::AsyncBlocks => self.async_blocks = number_or("off")?,
-            Key::AsyncDepth => self.async_depth = number_or("off")?,
+            Key::AsyncBlocks => self.async_blocks = threshold()?,
+            Key::AsyncDepth => self.async_depth = threshold()?,
             Key::AsyncShare if value.eq_ignore_ascii_case("auto") => self.balance(),
             Key::AsyncShare => {
                 let share = value

@@ -37,6 +37,11 @@ impl Ratio {
         })
     }
 
+    /// Whether there are pairs enough for a 95% interval.
+    pub fn has_interval(&self) -> bool {
+        self.pairs >= 6
+    }
+
     /// `passed` if the whole interval reaches `target`, `failed` if none of it does, and otherwise
     /// `unresolved`.
     pub fn against(&self, target: f64) -> &'static str {

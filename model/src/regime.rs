@@ -26,7 +26,7 @@ pub struct Regime {
     pub source: Source,
     /// The length of a run of neighbouring blocks, as the nearest of 1, 2, 4 and 8; 16 for more.
     pub run_blocks: u32,
-    /// Whether the device takes half a millisecond or more over a request.
+    /// Whether the device was seen to take half a millisecond or more over a request.
     pub slow_device: bool,
     /// Whether the consumer computes for more than about 2 us on 8 KiB.
     pub heavy_consumer: bool,
@@ -38,7 +38,7 @@ impl Regime {
     /// The highest `run_blocks`, which stands for a sequential scan.
     pub const SEQUENTIAL: u32 = 16;
 
-    /// Runs of about `run_blocks` from `source`, with a fast device, a light consumer and a core
+    /// Runs of about `run_blocks` from `source`, with no slow device, a light consumer and a core
     /// to spare.
     pub fn new(source: Source, run_blocks: u32) -> Self {
         let run_blocks = 1 << run_blocks.clamp(1, Self::SEQUENTIAL).ilog2();
@@ -100,11 +100,16 @@ impl Regime {
             Self::SEQUENTIAL => "Long runs".into(),
             blocks => format!("Runs of about {blocks} blocks"),
         };
-        let speed = if self.slow_device { "slow" } else { "fast" };
+        // Read-ahead, or a load too light to be gauged, can hide that a device is slow.
+        let device = if self.slow_device {
+            "slow device"
+        } else {
+            "device"
+        };
         let source = match self.source {
             Source::Cached => "in the page cache".into(),
-            Source::Cold => format!("on a {speed} device, buffered"),
-            Source::Direct => format!("on a {speed} device, direct"),
+            Source::Cold => format!("on a {device}, buffered"),
+            Source::Direct => format!("on a {device}, direct"),
         };
         let consumer = if self.heavy_consumer {
             ", with a heavy consumer"

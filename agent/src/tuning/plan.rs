@@ -25,7 +25,7 @@ pub struct EngineArgs {
     pub block_size: u64,
 }
 
-#[derive(clap::Args, Clone, Debug)]
+#[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Policy")]
 pub struct PolicyArgs {
     /// auto (the tuner), pg18, pg19, inline, async, or the path of a profile to apply as saved
@@ -88,6 +88,20 @@ pub struct Plan {
 }
 
 impl PolicyArgs {
+    /// What `--policy`, `--max-p99` and `--max-cpu-per-gib` would give.
+    pub fn new(
+        policy: PathBuf,
+        max_p99: Option<Duration>,
+        max_cpu_per_gib: Option<Duration>,
+    ) -> Self {
+        Self {
+            policy,
+            max_p99,
+            max_cpu_per_gib,
+            ..Self::default()
+        }
+    }
+
     /// Refuses bad input before any work starts.
     pub fn plan(&self) -> Result<Plan> {
         let word = self.policy.to_string_lossy();
@@ -165,10 +179,7 @@ impl Plan {
             .iter()
             .map(|way| format!("the profile has no {way} policy"))
             .collect();
-        let differences = profile.machine.differences(machine).join(", ");
-        if !differences.is_empty() {
-            warnings.push(format!("the profile is from a different machine ({differences}); its policies may not suit this one"));
-        }
+        warnings.extend(profile.warning(machine));
         warnings
             .iter()
             .for_each(|warning| note(&format!("warning: {warning}")));
@@ -203,8 +214,7 @@ impl Plan {
             }
         }
         for (key, value) in &self.args.set {
-            config.start.set(*key, value)?;
-            config.movable = config.movable.without(*key);
+            config.pin(*key, value)?;
         }
         Ok(config)
     }

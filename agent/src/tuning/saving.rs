@@ -25,6 +25,9 @@ impl Plan {
 
     /// Saves to `--save-profile`, or else under a name that is free, and says where.
     pub fn save_now(&self, profile: &Profile) -> Result<String> {
+        if profile.entries.is_empty() {
+            return Ok("nothing to save: no load has been tuned yet".into());
+        }
         let destination = match &self.save_profile {
             Some(destination) => destination.clone(),
             None => Destination::new(free_name()?, Kind::Profile),

@@ -4,7 +4,7 @@ use std::fmt;
 
 use ringtune_model::frame::Subject;
 use ringtune_model::stream::{Report, Stats};
-use ringtune_model::{Direction, Policy, TunerStatus, units};
+use ringtune_model::{Activity, Direction, Gain, Policy, TunerStatus, units};
 use serde::Serialize;
 
 use crate::collect::Collected;
@@ -123,6 +123,9 @@ impl fmt::Display for OneDirection {
             .collect();
         if !events.is_empty() {
             writeln!(f, "          {}", events.join(", "))?;
+        }
+        if tuner.activity != Activity::Frozen || tuner.trials > 0 || tuner.gain.is_some() {
+            writeln!(f, "gain      {}", Gain::describe(tuner.gain))?;
         }
         if tuner.trials + tuner.change_count > 0 {
             writeln!(

@@ -1,5 +1,6 @@
 //! Profiles: the policy for each direction and regime, the evidence for it, and the machine.
 
+mod entry;
 mod machine;
 mod parse;
 mod render;
@@ -11,10 +12,11 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+pub use entry::{Entry, Evidence};
 pub use machine::Machine;
 
 use crate::curve::Curve;
-use crate::{Direction, Policy, Ratio, Regime, text};
+use crate::{Direction, text};
 
 /// The version of the format that is written. Every version up to it is read.
 pub const VERSION: i64 = 2;
@@ -35,66 +37,12 @@ pub struct Profile {
     pub curves: Vec<Curve>,
 }
 
-/// The policy for one direction and regime.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Entry {
-    /// Reads or writes.
-    pub direction: Direction,
-    /// The kind of load.
-    pub regime: Regime,
-    /// The policy for it.
-    pub policy: Policy,
-    /// The last trial of that policy, if it has had one.
-    pub evidence: Option<Evidence>,
-}
-
-/// The result of a trial.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Evidence {
-    /// The policy that it was measured against.
-    pub against: Policy,
-    /// Its throughput over that policy's.
-    pub gain: Ratio,
-    /// Its throughput in the last pair.
-    pub bytes_per_second: u64,
-}
-
 /// Why a profile could not be read or saved.
 #[derive(Debug, thiserror::Error)]
 #[error("profile {path}: {cause}")]
 pub struct ProfileError {
     path: String,
     cause: String,
-}
-
-impl Entry {
-    /// An entry with no evidence.
-    pub fn new(direction: Direction, regime: Regime, policy: Policy) -> Self {
-        Self {
-            direction,
-            regime,
-            policy,
-            evidence: None,
-        }
-    }
-
-    /// Its name, which is also that of its table in the file, such as `read.cached-seq`.
-    pub fn name(&self) -> String {
-        format!("{}.{}", self.direction, self.regime)
-    }
-}
-
-impl Evidence {
-    /// A `gain` over `against`, at this throughput.
-    pub fn new(against: Policy, gain: Ratio, bytes_per_second: f64) -> Self {
-        Self {
-            against,
-            gain,
-            bytes_per_second: bytes_per_second as u64,
-        }
-    }
 }
 
 impl Profile {
@@ -111,11 +59,26 @@ impl Profile {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ProfileError> {
         let path = path.as_ref();
         let source = text::read(path, MAX_BYTES).map_err(|error| error.to_string());
-        // Text that is copied from a web page has no-break spaces, which TOML does not take.
-        let profile = source.and_then(|source| parse::profile(&source.replace('\u{a0}', " ")));
+        let profile = source.and_then(|source| Self::from_text(&source));
         profile.map_err(|cause| ProfileError {
             path: text::path(path),
             cause,
+        })
+    }
+
+    /// Reads the contents of a profile's file, or says what is wrong with them.
+    #[doc(hidden)]
+    pub fn from_text(source: &str) -> Result<Self, String> {
+        // Text that is copied from a web page has no-break spaces, which TOML does not take.
+        parse::profile(&source.replace('\u{a0}', " "))
+    }
+
+    /// How the machine `here` differs from the one that it was measured on, if it does.
+    #[doc(hidden)]
+    pub fn warning(&self, here: &Machine) -> Option<String> {
+        let differences = self.machine.differences(here).join(", ");
+        (!differences.is_empty()).then(|| {
+            format!("the profile is from a different machine ({differences}); its policies may not suit this one")
         })
     }
 
@@ -198,6 +161,7 @@ mod tests {
     use ringtune_fuzz::{as_file, taken, target};
 
     use super::*;
+    use crate::{Key, KeySet, Policy, Ratio, Regime};
 
     const VERSION_1: &str = include_str!("../../tests/profile-v1.toml");
     const VERSION_2: &str = include_str!("../../tests/profile-v2.toml");
@@ -252,6 +216,13 @@ mod tests {
         assert_eq!(
             profile.entries[0].policy.to_string(),
             "async_blocks=off async_depth=1 async_share=auto depth=16 combine=16 workers=1 ramp=fixed complete=caller"
+        );
+        let [first, second] = [profile.entries[0], profile.entries[1]];
+        assert_eq!((first.tried, first.bytes), (None, 0));
+        assert_eq!(second.tried, Some(KeySet::default().with(Key::Depth)));
+        assert_eq!(
+            (second.pinned.to_string(), second.bytes),
+            ("combine ramp".into(), 1 << 33)
         );
         assert!(profile.entries[1].evidence.unwrap().against.async_balanced);
         assert_eq!(parse::profile(&render::profile(&profile)), Ok(profile));

@@ -6,7 +6,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::{Entry, Evidence, Machine, Profile, VERSION};
 use crate::curve::{Curve, Point};
-use crate::{Direction, Key, Policy, Ratio, Regime, text};
+use crate::{Direction, Key, KeySet, Policy, Ratio, Regime, text};
 
 const CUT_OFF: &str = "it is cut off or is not a profile, since it has no [end] line; \
                        restore a whole copy, or make one with --save-profile";
@@ -147,7 +147,7 @@ fn entry(direction: Direction, field: &Field) -> Result<Entry, String> {
     let names: Vec<_> = Key::ALL
         .iter()
         .map(|key| key.name())
-        .chain(["evidence"])
+        .chain(["evidence", "tried", "pinned", "bytes", "latency_ns"])
         .collect();
     let table = field.table(&names)?;
     let mut entry = Entry::new(direction, regime, Policy::default());
@@ -159,6 +159,10 @@ fn entry(direction: Direction, field: &Field) -> Result<Entry, String> {
             .map_err(|error| value.error(error))?;
     }
     entry.evidence = table.get("evidence").map(evidence).transpose()?;
+    let keys = |name| table.get(name).map(Field::keys).transpose();
+    (entry.tried, entry.pinned) = (keys("tried")?, keys("pinned")?.unwrap_or_default());
+    let number = |name| table.get(name).map(Field::number).transpose();
+    (entry.bytes, entry.latency_ns) = (number("bytes")?.unwrap_or(0), number("latency_ns")?);
     Ok(entry)
 }
 
@@ -254,6 +258,11 @@ impl<'a> Field<'a> {
             ))
         };
         given.trim().parse().map_err(bad)
+    }
+
+    fn keys(&self) -> Result<KeySet, String> {
+        let key = |name: &str| name.parse::<Key>().map_err(|error| self.error(error));
+        self.text()?.split_whitespace().map(key).collect()
     }
 
     /// The fields of this table, in the order of the file.

@@ -2,7 +2,7 @@
 
 use super::{Entry, Evidence, Machine, Profile, VERSION};
 use crate::curve::{Curve, Point};
-use crate::{Key, Ratio};
+use crate::{Key, KeySet, Ratio};
 
 pub(super) fn profile(profile: &Profile) -> String {
     let mut lines = vec![
@@ -60,11 +60,7 @@ fn curve(curve: &Curve, number: u32, lines: &mut Vec<String>) {
 }
 
 fn entry(entry: &Entry, lines: &mut Vec<String>) {
-    lines.push(format!(
-        "\n# {}.\n[{}]",
-        entry.regime.describe(),
-        entry.name()
-    ));
+    lines.push(format!("\n# {}.\n[{}]", entry.describe(), entry.name()));
     for &key in Key::ALL {
         let value = entry.policy.get(key);
         let value = if value.parse::<f64>().is_ok() {
@@ -72,18 +68,35 @@ fn entry(entry: &Entry, lines: &mut Vec<String>) {
         } else {
             quoted(&value)
         };
-        lines.push(format!(
-            "{:24} # {}",
-            format!("{key} = {value}"),
-            key.meaning()
-        ));
+        lines.push(commented(key.name(), &value, key.meaning()));
     }
-    if let Some(Evidence {
-        against,
-        gain,
-        bytes_per_second,
-    }) = entry.evidence
-    {
+    let keys = |keys: KeySet| quoted(&keys.to_string());
+    let pinned = Some(entry.pinned).filter(|keys| !keys.is_empty());
+    let bytes = Some(entry.bytes).filter(|bytes| *bytes > 0);
+    let [bytes, latency] =
+        [bytes, entry.latency_ns].map(|count| count.map(|count| count.to_string()));
+    for (name, value, meaning) in [
+        (
+            "tried",
+            entry.tried.map(keys),
+            "keys of which another value was measured",
+        ),
+        ("pinned", pinned.map(keys), "keys that were set by hand"),
+        ("bytes", bytes, "how much this load moved"),
+        ("latency_ns", latency, "the time of a lone I/O"),
+    ] {
+        lines.extend(value.map(|value| commented(name, &value, meaning)));
+    }
+    if let Some(evidence) = entry.evidence {
+        let Evidence {
+            against,
+            gain,
+            bytes_per_second,
+        } = evidence;
+        let comment = match evidence.is_proven() {
+            true => "the median of the pairs, and a 95% interval",
+            false => "the median of the pairs, which prove no gain",
+        };
         let Ratio {
             median,
             low,
@@ -91,13 +104,17 @@ fn entry(entry: &Entry, lines: &mut Vec<String>) {
             pairs,
         } = gain;
         lines.extend([
-            "\n# Its throughput over another policy's: the median of the pairs, and a 95% interval.".into(),
+            format!("\n# Its throughput over another policy's: {comment}."),
             format!("[{}.evidence]", entry.name()),
             format!("against = {}", quoted(&against.to_string())),
             format!("gain = {median:.3}\nlow = {low:.3}\nhigh = {high:.3}\npairs = {pairs}"),
             format!("bytes_per_second = {bytes_per_second}"),
         ]);
     }
+}
+
+fn commented(key: &str, value: &str, meaning: &str) -> String {
+    format!("{:24} # {meaning}", format!("{key} = {value}"))
 }
 
 /// A TOML string on one line, with nothing in it that could steer a terminal.

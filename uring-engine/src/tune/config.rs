@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringtune_model::{Key, KeySet, Policy};
+use ringtune_model::{Key, KeySet, Policy, PolicyError};
 
 use super::load::Load;
 
@@ -32,6 +32,8 @@ pub struct Config {
     pub max_cpu_per_gib: Option<Duration>,
     /// Seeds the order of the slices.
     pub seed: u64,
+    /// The keys that were set by hand.
+    pub(super) pinned: KeySet,
     /// It was made by `default`, which names no start.
     pub(super) is_default: bool,
     /// The depth that the device's other users leave to each stream, as last observed.
@@ -51,9 +53,22 @@ impl Config {
             max_p99: None,
             max_cpu_per_gib: None,
             seed: 0,
+            pinned: KeySet::default(),
             is_default: false,
             most_depth: None,
         }
+    }
+
+    /// Holds `key` at `value`, and has profiles say that it was set by hand.
+    pub fn pin(&mut self, key: Key, value: &str) -> Result<(), PolicyError> {
+        self.start.set(key, value)?;
+        (self.movable, self.pinned) = (self.movable.without(key), self.pinned.with(key));
+        Ok(())
+    }
+
+    /// Lets `key` move.
+    pub fn release(&mut self, key: Key) {
+        (self.movable, self.pinned) = (self.movable.with(key), self.pinned.without(key));
     }
 
     /// `policy`, as far as the movable keys can express it and the device has room for it.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ringtune_model::profile::Entry;
-use ringtune_model::{Direction, Profile, Regime};
+use ringtune_model::{Direction, Gain, Profile, Regime};
 
 use super::search::Search;
 use crate::io::fork::{Guard, Lock};
@@ -18,11 +18,7 @@ pub struct Memory(Arc<Lock<BTreeMap<Regime, Search>>>);
 impl Memory {
     /// What `profile` holds for `direction`.
     pub fn from_profile(profile: &Profile, direction: Direction) -> Self {
-        let search = |entry: &Entry| {
-            let mut search = Search::new(entry.regime, entry.policy, "it is the profile's".into());
-            search.evidence = entry.evidence;
-            (entry.regime, search)
-        };
+        let search = |entry: &Entry| (entry.regime, Search::resume(entry));
         let entries = profile
             .entries
             .iter()
@@ -30,17 +26,33 @@ impl Memory {
         Self(Arc::new(Lock::new(entries.map(search).collect())))
     }
 
+    /// Tunes on from another host's `profile`, whose figures it leaves behind. A policy that was
+    /// proven here stays until the profile's has beaten it.
+    #[doc(hidden)]
+    pub fn import(&self, profile: &Profile, direction: Direction) {
+        let mut searches = self.searches();
+        for entry in (profile.entries.iter()).filter(|entry| entry.direction == direction) {
+            let new = || Search::new(entry.regime, entry.policy, String::new());
+            let search = searches.entry(entry.regime).or_insert_with(new);
+            search.import(entry.policy);
+        }
+    }
+
+    /// The gain over all its regimes, at this time of the host's monotonic clock, which `at_ns` is by too.
+    #[doc(hidden)]
+    pub fn gain(&self, host_ns: u64) -> Option<Gain> {
+        let part = |search: &Search| (search.gain(None, host_ns), search.record.bytes as f64);
+        let mut gain = Gain::combine(self.searches().values().map(part))?;
+        gain.at_ns = host_ns.saturating_sub(gain.age_ns);
+        Some(gain)
+    }
+
     /// The entries of a profile for `direction`. The regime that has run longest is first.
     pub fn entries(&self, direction: Direction) -> Vec<Entry> {
         let searches = self.searches();
-        let mut searches: Vec<_> = searches.iter().collect();
-        searches.sort_by_key(|(_, search)| std::cmp::Reverse(search.clock_ns));
-        let entry = |(regime, search): (&Regime, &Search)| {
-            let mut entry = Entry::new(direction, *regime, search.incumbent);
-            entry.evidence = search.evidence;
-            entry
-        };
-        searches.into_iter().map(entry).collect()
+        let mut searches: Vec<_> = searches.values().collect();
+        searches.sort_by_key(|search| std::cmp::Reverse(search.clock_ns));
+        Vec::from_iter(searches.iter().map(|search| search.entry(direction)))
     }
 
     /// Whether no regime is known.

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod conduct;
+mod gain;
 mod knee;
 mod regimes;
 mod tables;

@@ -1,7 +1,7 @@
 //! The tuner notices another kind of load, and remembers each.
 
 use uring_engine::tune::{Config, Memory};
-use uring_engine::{Direction, Policy, Profile};
+use uring_engine::{Direction, Key, Policy, Profile};
 
 use crate::world::{Behaviour, World, slow_disk, workers_help};
 
@@ -119,4 +119,41 @@ fn long_cached_reads_are_balanced_at_once_where_the_stream_can_and_a_core_is_fre
     };
     assert!(early(true, 1.0).async_balanced && early(true, 1.0).hands_over());
     assert!(!early(false, 1.0).hands_over() && !early(true, 0.0).hands_over());
+}
+
+#[test]
+fn an_entry_tells_what_was_tried_and_what_was_pinned() {
+    let mut world = World::new(Config::default(), 0);
+    world.run(3.0, slow_disk);
+    world.tuner.pin(Key::Ramp, "fixed").unwrap();
+    let entry = world.tuner.entries(Direction::Read)[0];
+    let tried = entry.tried.unwrap();
+    assert!(
+        tried.contains(Key::Depth) && !tried.contains(Key::Combine) && !tried.contains(Key::Ramp)
+    );
+    assert_eq!(entry.pinned.to_string(), "ramp");
+    assert!(entry.bytes > 1 << 30, "{entry:?}");
+    assert!((800_000..1_300_000).contains(&entry.latency_ns.unwrap()));
+}
+
+#[test]
+fn an_imported_policy_applies_at_once_unless_a_proven_one_beats_it() {
+    let mut learner = World::new(Config::default(), 0);
+    learner.run(6.0, workers_help);
+    let mut profile = Profile::new(Default::default(), learner.tuner.entries(Direction::Read));
+    let (learned, memory) = (profile.entries[0].policy, Memory::default());
+    memory.import(&profile, Direction::Read);
+    assert_eq!(memory.entries(Direction::Read)[0].evidence, None);
+    let mut world = World::sharing(Config::default(), memory.clone(), 1);
+    world.run(0.01, workers_help);
+    assert_eq!(world.incumbent(), learned);
+
+    world.run(6.0, workers_help);
+    profile.entries[0].policy = Policy::INLINE;
+    profile.entries[0].policy.depth = 3;
+    memory.import(&profile, Direction::Read);
+    world.run(6.0, workers_help);
+    assert!(world.applied.iter().any(|(_, policy)| policy.depth == 3));
+    let changes = world.tuner.status().changes;
+    assert!(changes.iter().all(|change| change.to.depth != 3));
 }

@@ -9,7 +9,7 @@ use std::{
 
 use ringtune_model::{
     Direction, KeySet, Policy, Profile,
-    profile::{Machine, ProfileError},
+    profile::{Entry, Machine, ProfileError},
 };
 
 use super::autopilot::Autopilot;
@@ -50,11 +50,13 @@ impl Control {
         Self::tune(&profile, move |memory, is_last| {
             if is_last || saved_at.elapsed() >= SAVE_EVERY {
                 let learned = memory.entries(Direction::Read);
-                if learned != saved {
+                let is_known = |entry: &Entry| saved.iter().any(|known| entry.is_like(known));
+                if is_last && learned != saved || !learned.iter().all(is_known) {
                     // The reads go on all the same, and the older profile stays whole.
                     let _ = save(&path, &learned);
+                    saved = learned;
                 }
-                (saved, saved_at) = (learned, Instant::now());
+                saved_at = Instant::now();
             }
         })
     }
@@ -89,7 +91,7 @@ fn load(path: &Path) -> Result<Profile, ProfileError> {
 }
 
 /// Keeps the entries of other loads, which another process may have added meanwhile.
-fn save(path: &Path, learned: &[crate::Entry]) -> Result<(), ProfileError> {
+fn save(path: &Path, learned: &[Entry]) -> Result<(), ProfileError> {
     let (mut profile, here) = (load(path)?, Machine::detect(None));
     // The file may also know the device and the filesystem.
     if profile.entries.is_empty() || !profile.machine.differences(&here).is_empty() {

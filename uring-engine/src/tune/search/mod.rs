@@ -1,18 +1,21 @@
 //! The search for the best policy in one regime: what to try next, and when.
 
-use std::cmp::Ordering;
+mod contest;
+mod gain;
+mod record;
 
 use ringtune_model::profile::Evidence;
-use ringtune_model::{Complete, Key, Policy, Regime, Source, Trial};
+use ringtune_model::{Key, Policy, Regime, Source};
 
 use super::costs::Costs;
-use super::knee::{self, QUEUEING};
 use super::load::Load;
-use super::pair::Slice;
 use super::propose::{Facts, Move, Proposal};
-use super::trial::{Test, Verdict};
-use super::watch::SHIFT;
+use super::trial::Test;
 use super::{Config, MS};
+use contest::{Contest, threads};
+pub(super) use gain::Need;
+use gain::Pairs;
+use record::Record;
 
 /// The time that trials may lose: this much at first and after each promotion, then 1% of all time.
 const GRANT_NS: f64 = 25e6;
@@ -25,33 +28,16 @@ const FIRST_REST_NS: u64 = 150 * MS;
 const LONGEST_REST_NS: u64 = 60_000 * MS;
 /// A search that starts over does so within this time.
 const REOPEN_NS: u64 = 500 * MS;
-/// The gain that a challenger must show, by round. It grows, so that a steady load settles.
-const MARGINS: [f64; 6] = [0.01, 0.01, 0.02, 0.04, 0.07, 0.1];
-/// What a challenger must gain besides if it needs more threads, or may lose if it needs fewer.
-const THREAD_MARGIN: f64 = 0.02;
-/// The same for a deeper queue on a device, which its other users pay for; and for one past the knee.
-const DEPTH_MARGIN: f64 = 0.02;
-const QUEUE_MARGIN: f64 = 0.07;
 /// The trial of a provisional policy that is hardly in doubt waits this long.
 const GRACE_NS: u64 = 2500 * MS;
 /// A provisional policy's trial goes ahead after this long, whatever the budget.
 const OVERDUE_NS: u64 = 6000 * MS;
 /// One that was only predicted is given up after this long without a trial.
 const EXPIRED_NS: u64 = 10_000 * MS;
-/// What other threads gain depends on where the host runs them, which no regime shows. So once a
-/// policy has won by them, it and the one that it beat meet again this often, whichever is in force.
-const REMATCH_NS: u64 = 1000 * MS;
+/// The gain of a policy is measured once it has lasted this long, since many soon give way.
+const LASTED_NS: u64 = 100 * MS;
 /// A round ends here, even if challengers keep winning.
 const MOST_TRIALS: usize = 64;
-
-#[derive(Clone, Debug)]
-struct Contest {
-    challenger: Policy,
-    /// Absent when a provisional incumbent is being confirmed.
-    idea: Option<Move>,
-    reason: String,
-    test: Test,
-}
 
 #[derive(Clone, Copy, Debug)]
 struct Provisional {
@@ -67,7 +53,9 @@ pub(super) struct Search {
     pub(super) incumbent: Policy,
     /// Why the incumbent became so.
     pub(super) reason: String,
-    pub(super) evidence: Option<Evidence>,
+    evidence: Option<Evidence>,
+    pub(super) record: Record,
+    pairs: Pairs,
     pub(super) costs: Costs,
     /// The latency of the last policy to be promoted, which the knee then allows.
     pub(super) proven_ns: f64,
@@ -80,6 +68,8 @@ pub(super) struct Search {
     has_met_start: bool,
     /// The loser of the last such meeting, and when the next is due.
     rematch: Option<(Policy, u64)>,
+    /// Another host's policy, which is still to be tried.
+    imported: Option<Policy>,
     round: u32,
     rest_until_ns: u64,
     /// The ideas and the policies that have lost in this round.
@@ -96,6 +86,8 @@ impl Search {
             incumbent,
             reason,
             evidence: None,
+            record: Record::untried(),
+            pairs: Pairs::default(),
             costs: Costs::default(),
             proven_ns: 0.0,
             clock_ns: 0,
@@ -104,6 +96,7 @@ impl Search {
             provisional: None,
             has_met_start: false,
             rematch: None,
+            imported: None,
             round: 0,
             rest_until_ns: WARM_UP_NS,
             tried: Vec::new(),
@@ -169,6 +162,7 @@ impl Search {
         }
         let mut policy = self.incumbent;
         policy.depth = depth;
+        self.record.note_tried([Key::Depth].into_iter());
         self.install(policy, reason, None);
         self.contest = None;
         self.reopen();
@@ -205,7 +199,8 @@ impl Search {
 
     pub(super) fn pass(&mut self, config: &Config, active_ns: u64) {
         self.clock_ns = self.clock_ns.saturating_add(active_ns);
-        self.earn(active_ns as f64 * INCOME);
+        let income_ns = self.pairs.repay(active_ns as f64 * INCOME, self.clock_ns);
+        self.earn(income_ns);
         if self.has_waited(EXPIRED_NS)
             && self
                 .provisional
@@ -278,6 +273,12 @@ impl Search {
             let reason = "what other threads gain may have changed since this policy last ran";
             return Some(self.contest(config, load, Move::Rematch, challenger, reason.into()));
         }
+        if let Some(policy) = self.imported.take()
+            && config.allow(&policy) != incumbent
+        {
+            let reason = "it is the imported profile's".into();
+            return Some(self.contest(config, load, Move::Import, policy, reason));
+        }
         if self.clock_ns < self.rest_until_ns {
             return None;
         }
@@ -323,48 +324,6 @@ impl Search {
         Some(self.contest(config, load, idea, policy, reason))
     }
 
-    fn contest(
-        &self,
-        config: &Config,
-        load: &Load,
-        idea: Move,
-        policy: Policy,
-        reason: String,
-    ) -> Contest {
-        let [incumbent, challenger] = [self.incumbent, policy].map(|each| config.allow(&each));
-        // Where nothing may be adopted on a guess, the start wins every tie.
-        let costlier = match config.predict {
-            true => threads(&challenger) - threads(&incumbent),
-            false => i32::from(incumbent == config.start) - i32::from(challenger == config.start),
-        };
-        // Among equal rates on a device, the least depth is taken.
-        let is_queued = self.costs.lone_ns.is_some_and(|lone_ns| {
-            self.regime.slow_device && load.latency_ns() > QUEUEING * lone_ns
-        });
-        let deeper = match challenger.depth.cmp(&incumbent.depth) {
-            _ if self.costs.lone_ns.is_none() || challenger.combine != incumbent.combine => 0.0,
-            Ordering::Less => -DEPTH_MARGIN,
-            Ordering::Equal => 0.0,
-            Ordering::Greater if is_queued => QUEUE_MARGIN,
-            Ordering::Greater => DEPTH_MARGIN,
-        };
-        let margin = match costlier {
-            ..0 if deeper <= 0.0 => -THREAD_MARGIN,
-            0 if deeper < 0.0 => deeper,
-            more => {
-                MARGINS[(self.round as usize).min(MARGINS.len() - 1)]
-                    + THREAD_MARGIN * f64::from(more.max(0))
-                    + deeper.max(0.0)
-            }
-        };
-        Contest {
-            challenger,
-            idea: Some(idea),
-            reason,
-            test: Test::new(margin),
-        }
-    }
-
     fn end_round(&mut self) {
         let rest_ns = FIRST_REST_NS.saturating_mul(3_u64.saturating_pow(self.round));
         self.rest_until_ns = self.clock_ns.saturating_add(rest_ns.min(LONGEST_REST_NS));
@@ -374,136 +333,9 @@ impl Search {
         self.lead = None;
     }
 
-    /// Weighs a pair, and says whether it ended the trial.
-    pub(super) fn weigh(&mut self, config: &Config, [held, rival]: &[Slice; 2]) -> bool {
-        let is_current = |contest: &&mut Contest| config.allow(&contest.challenger) == rival.policy;
-        let Some(contest) = self
-            .contest
-            .as_mut()
-            .filter(is_current)
-            .filter(|_| config.allow(&self.incumbent) == held.policy)
-        else {
-            return false;
-        };
-        let speed = (rival.load.rate() + 1.0) / (held.load.rate() + 1.0);
-        // Past a bound, the better policy is the one that passes it by less.
-        let excess = [held, rival].map(|slice| config.excess(&slice.load));
-        let bounded = excess != [1.0; 2];
-        let is_taken = |lone_ns| knee::takes_from_others(lone_ns, &held.load, &rival.load);
-        let verdict = contest.test.add(match () {
-            () if bounded => excess[0] / excess[1],
-            () if self.regime.slow_device
-                && rival.policy.combine == held.policy.combine
-                && self.costs.lone_ns.is_some_and(is_taken) =>
-            {
-                speed.min(1.0)
-            }
-            () => speed,
-        });
-
-        self.earn(
-            rival.spent_ns as f64
-                * if excess[0] > excess[1] {
-                    0.0
-                } else {
-                    speed.min(1.5) - 1.0
-                },
-        );
-        self.costs.learn(&held.load);
-        self.costs.learn(&rival.load);
-        let Some(verdict) = verdict else {
-            return false;
-        };
-        if let Some(contest) = self.contest.take() {
-            self.conclude(contest, verdict, [held, rival], excess[0] > 1.0);
-        }
-        true
-    }
-
-    fn conclude(
-        &mut self,
-        contest: Contest,
-        verdict: Verdict,
-        [held, rival]: [&Slice; 2],
-        bounded: bool,
-    ) {
-        let (Some(gain), Some(lead)) = (contest.test.ratio(), contest.test.inverse()) else {
-            return;
-        };
-        // A ratio of excesses is no gain in throughput, and must not be saved as one.
-        let evidence = |loser: &Slice, gain, winner: &Slice| {
-            (!bounded).then(|| Evidence::new(loser.policy, gain, winner.load.rate()))
-        };
-        let Some(idea) = contest.idea else {
-            (self.provisional, self.has_met_start) = (None, true);
-            if threads(&held.policy) > threads(&rival.policy) && lead.median < SHIFT {
-                let loser = if lead.median > 1.0 { rival } else { held };
-                self.rematch = Some((loser.policy, self.clock_ns.saturating_add(REMATCH_NS)));
-            }
-            if lead.median > 1.0 {
-                self.evidence = evidence(rival, lead, held).or(self.evidence);
-            } else {
-                let reason = format!(
-                    "the provisional policy was not confirmed: it ran at {lead} over {} pairs",
-                    lead.pairs
-                );
-                self.install(rival.policy, reason, None);
-            }
-            return;
-        };
-        self.tried.push(idea);
-        let (winner, loser, edge) = match verdict {
-            Verdict::Promoted => (rival, held, gain),
-            Verdict::Rejected => (held, rival, lead),
-        };
-        let won_by_threads =
-            verdict == Verdict::Promoted && threads(&winner.policy) > threads(&loser.policy);
-        // The loss of a larger edge would show as a shift.
-        if (won_by_threads || idea == Move::Rematch) && edge.median < SHIFT {
-            self.rematch = Some((loser.policy, self.clock_ns.saturating_add(REMATCH_NS)));
-        }
-        if verdict == Verdict::Rejected {
-            self.losers.push(rival.policy);
-            return;
-        }
-        let result = match (bounded, gain.median >= 1.01) {
-            (true, _) => format!("it came {gain} nearer to the bound"),
-            (false, true) => format!("it ran {gain} as fast"),
-            (false, false) => format!("it is the safer of the two, and ran {gain} as fast"),
-        };
-        self.install(
-            rival.policy,
-            format!(
-                "{}; in {} pairs of slices {result}",
-                contest.reason, gain.pairs
-            ),
-            evidence(held, gain, rival),
-        );
-        self.proven_ns = rival.load.queue_latency_ns();
-        self.losers.push(held.policy);
-        self.tried.retain(|idea| !idea.is_step());
-        self.lead = Some(idea);
-        self.earn(GRANT_NS);
-    }
-
     fn install(&mut self, policy: Policy, reason: String, evidence: Option<Evidence>) {
+        self.pairs
+            .rest_until(self.clock_ns.saturating_add(LASTED_NS));
         (self.incumbent, self.reason, self.evidence) = (policy, reason, evidence);
     }
-
-    pub(super) fn trial(&self, config: &Config) -> Option<Trial> {
-        let contest = self.contest.as_ref()?;
-        let ratio = contest.test.ratio();
-        let mut trial = Trial::default();
-        trial.challenger = config.allow(&contest.challenger);
-        trial.reason.clone_from(&contest.reason);
-        trial.pairs = ratio.map_or(0, |ratio| ratio.pairs as u32);
-        trial.ratio = ratio.map(|ratio| ratio.median);
-        trial.evidence = contest.test.progress();
-        Some(trial)
-    }
-}
-
-/// How many kinds of thread a policy needs besides the consumer.
-fn threads(policy: &Policy) -> i32 {
-    i32::from(policy.hands_over()) + i32::from(policy.complete == Complete::Pool)
 }

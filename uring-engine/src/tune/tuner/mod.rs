@@ -1,26 +1,24 @@
 //! The tuner's state machine: which policy runs now, and what an observation leads to.
 
+mod device;
+mod status;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use ringtune_model::profile::Entry;
-use ringtune_model::{
-    Activity, Change, Direction, Key, Observation, Policy, PolicyError, Regime, Source, TunerStatus,
-};
+use ringtune_model::{Change, Key, Observation, Policy, PolicyError, Regime, Source};
 
-use super::knee::{self, Knee, Terms};
-use super::load::Load;
-use super::pair::{Pair, Slice};
-use super::propose::most_depth;
-use super::search::Search;
+use super::knee::{self, Knee};
+use super::pair::{Pair, Purpose, Slice};
+use super::search::{Need, Search};
 use super::watch::{Sight, Watch};
 use super::{Config, MS, Memory};
+use device::Gauge;
 
 /// The time between observations: of a load that is new, steady, or not being tuned.
 const WATCHING_NS: u64 = 3 * MS;
 const HOLDING_NS: u64 = 20 * MS;
 const RESTING_NS: u64 = 100 * MS;
-const GAUGE_NS: u64 = 4 * MS;
 const GAUGE_IOS: u64 = 2;
 /// The kernel's read-ahead comes in bursts, and a slice must span several.
 const READ_AHEAD_SLICE_NS: u64 = 20 * MS;
@@ -33,20 +31,6 @@ enum Phase {
     /// Timing lone I/Os. Behind a queue, every device looks slow.
     Gauging(Slice, Gauge),
     Trying(Pair),
-}
-
-/// Why I/Os are timed.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Gauge {
-    /// To tell a slow device from a fast one, by short I/Os.
-    Device,
-    /// For the knee, since the size of the stream's I/Os is new.
-    Size,
-    /// For the knee, together with the host's other tuners.
-    Tick,
-    /// Not lone I/Os, but twice the depth, after a tick. One stream can gain by that at the others'
-    /// cost, but all together only if the device has more to give.
-    Double,
 }
 
 /// Finds the best policy for a load that it knows only by its observations.
@@ -127,6 +111,7 @@ impl Tuner {
     #[doc(hidden)]
     pub fn patience(&self) -> Duration {
         let holding_ns = match self.regime {
+            None if self.frozen && self.watch.is_current() => RESTING_NS,
             None => WATCHING_NS,
             Some(_) if !self.watch.is_current() => WATCHING_NS,
             Some(_) if self.frozen || !self.config.explore && self.memory.searches().len() < 2 => {
@@ -161,18 +146,6 @@ impl Tuner {
         self.explores() && self.idle_ns == 0 && (!load.is_paced() || self.config.excess(load) > 1.0)
     }
 
-    /// Whether depth decides how many I/Os a device has. Under the kernel's read-ahead it does not.
-    fn has_knee(&self, regime: Regime) -> bool {
-        self.explores()
-            && self.config.movable.contains(Key::Depth)
-            && regime.source != Source::Cached
-            && !regime.is_read_ahead()
-    }
-
-    fn follows_knee(&self) -> bool {
-        self.regime.is_some_and(|regime| self.has_knee(regime)) && !self.watch.load.is_paced()
-    }
-
     fn search<T>(&self, act: impl FnOnce(&mut Search, &Config) -> T) -> Option<T> {
         Some(act(
             self.memory.searches().get_mut(&self.regime?)?,
@@ -199,8 +172,14 @@ impl Tuner {
             self.idle_ns.saturating_add(seen.elapsed_ns)
         };
         let last = self.policy();
-        if !self.frozen && seen.ios > 0 {
-            self.search(|search, config| search.pass(config, seen.active_ns));
+        if seen.ios > 0 {
+            self.search(|search, config| {
+                let is_paced = self.watch.load.is_paced();
+                search.count(config, self.incumbent, seen.bytes, is_paced);
+                if !self.frozen {
+                    search.pass(config, seen.active_ns);
+                }
+            });
         }
         let is_usual = last == self.incumbent && !self.slice().is_some_and(Slice::is_settling);
         // A stream that is open and reads nothing is idle, not slow.
@@ -210,7 +189,7 @@ impl Tuner {
             None
         };
         if self.frozen {
-            return;
+            return self.follow_held();
         }
         self.advance(seen);
         if std::mem::replace(&mut self.config.most_depth, most_depth) != most_depth {
@@ -236,90 +215,19 @@ impl Tuner {
         }
     }
 
-    /// Keeps to the depth that the device's other users leave.
-    fn follow_limit(&mut self) {
-        let policy = self.search(|search, config| config.allow(&search.incumbent));
-        let reason = match self.config.most_depth {
-            Some(most) => format!("the device's knee leaves each stream a depth of {most}"),
-            None => "the device's other users no longer limit the depth".into(),
+    /// A tuner that was frozen before it had a regime has no policy of its own to hold, and takes
+    /// the one that is held for its load.
+    fn follow_held(&mut self) {
+        let Some(regime) = self.watch.regime().filter(|_| self.regime.is_none()) else {
+            return;
         };
-        if matches!(self.phase, Phase::Trying(_)) {
-            self.phase = Phase::Holding;
-        }
-        self.adopt(policy.unwrap_or(self.incumbent), reason);
-    }
-
-    /// The most depth that may be applied without a trial.
-    fn most_guessed_depth(&self) -> u32 {
-        let config = &self.config;
-        let own = most_depth(self.watch.load.blocks_per_io() * config.block_bytes as f64);
-        match config.predict && !config.has_bounds() {
-            true => own.min(config.most_depth.unwrap_or(own)),
-            false => 0,
-        }
-    }
-
-    fn follow_knee(&mut self, seen: &Observation) {
-        let terms = Terms {
-            policy: self.incumbent,
-            is_slow: self.regime.is_some_and(|regime| regime.slow_device),
-            proven_ns: self.search(|search, _| search.proven_ns).unwrap_or(0.0),
-            most_depth: self.most_guessed_depth(),
-        };
-        if let Some((depth, reason)) = self.knee.see(seen, &self.watch.load, &terms) {
-            self.search(|search, config| search.follow_knee(config, depth, reason));
-            self.phase = Phase::Holding;
-        }
-    }
-
-    fn gauge(&mut self, gauge: Gauge) {
-        let mut lone = self.incumbent;
-        (lone.depth, lone.async_blocks, lone.async_depth) = (1, None, None);
-        let is_sequential = |regime: Regime| regime.run_blocks == Regime::SEQUENTIAL;
-        if gauge == Gauge::Device && self.watch.regime().is_none_or(is_sequential) {
-            lone.combine = 1;
-        }
-        // A stream's first lone I/O may still wait behind those of others.
-        let first_ios = 2 * u64::from(self.watch.load.consumers);
-        let slice = Slice::after_ios(self.config.allow(&lone), GAUGE_NS, first_ios);
-        self.phase = Phase::Gauging(slice, gauge);
-    }
-
-    fn gauged(&mut self, load: &Load, gauge: Gauge) {
-        self.phase = Phase::Holding;
-        if gauge == Gauge::Double {
-            return self.knee.doubled(load);
-        }
-        let wait_ns = load.wait_ns.unwrap_or(load.active_ns);
-        if gauge == Gauge::Device {
-            self.watch.gauged(load.per_io(wait_ns));
-        }
-        if self.watch.regime() != self.regime {
-            self.knee = Knee::default();
-        }
-        // Reads that the page cache served say nothing of the device.
-        let lone_ns = (wait_ns as f64 / load.waited_ios() as f64).max(load.latency_ns());
-        let blocks = match gauge {
-            Gauge::Device => load.blocks_per_io(),
-            _ => self.watch.load.blocks_per_io(),
-        };
-        if self.knee.gauged(lone_ns, blocks, gauge == Gauge::Tick) {
-            self.search(|search, _| search.proven_ns = 0.0);
-        }
-        let mut double = self.incumbent;
-        double.depth *= 2;
-        if let Some(latency_ns) = self.knee.queued_ns()
-            && gauge == Gauge::Tick
-            && self.regime.is_some_and(|regime| regime.slow_device)
-            && double.depth <= self.most_guessed_depth()
-        {
-            let length_ns = ((8.0 * latency_ns) as u64).min(RESTING_NS);
-            let first_ios = 2 * u64::from(double.depth) * u64::from(load.consumers);
-            self.phase = Phase::Gauging(
-                Slice::after_ios(double, length_ns, first_ios),
-                Gauge::Double,
-            );
-        }
+        let is_near = |known: &Regime| !self.config.explore || known.distance(&regime) <= 1;
+        let held = (self.memory.searches().iter())
+            .filter(|(known, _)| is_near(known))
+            .min_by_key(|(known, _)| known.distance(&regime))
+            .map_or(self.config.start, |(_, search)| search.incumbent);
+        let reason = format!("the load is {regime}, for which this policy is held");
+        self.adopt(self.config.allow(&held), reason);
     }
 
     /// Moves the gauge or the pair on, and goes back to holding when it is over.
@@ -335,17 +243,24 @@ impl Tuner {
             }
             Phase::Trying(pair) => {
                 if let Some(slices) = pair.see(seen) {
+                    let purpose = pair.purpose;
                     self.phase = Phase::Holding;
-                    let has_io = slices.iter().any(|slice| slice.load.ios > 0);
-                    let ended = has_io
-                        && self.search(|search, config| search.weigh(config, &slices))
-                            == Some(true);
-                    self.trials += u64::from(ended);
+                    self.weigh(&slices, purpose);
                 }
             }
         }
         if self.slice().is_some_and(Slice::is_stale) {
             self.phase = Phase::Holding;
+        }
+    }
+
+    fn weigh(&mut self, slices: &[Slice; 2], purpose: Purpose) {
+        let has_io = slices.map(|slice| slice.load.ios > 0);
+        if purpose == Purpose::Trial && has_io.contains(&true) {
+            let ended = self.search(|search, config| search.weigh(config, slices));
+            self.trials += u64::from(ended == Some(true));
+        } else if has_io == [true; 2] {
+            self.search(|search, config| search.weigh_gain(config, slices, self.host_ns));
         }
     }
 
@@ -379,26 +294,38 @@ impl Tuner {
                 search.costs.is_capped = self.knee.is_capped;
             });
         }
-        if in_demand
-            && self.watch.is_current()
-            && !(self.follows_knee() && self.knee.is_moving())
-            && let Some(challenger) = self
-                .search(|search, config| search.challenger(config, &load))
-                .flatten()
-        {
-            let shortest_ns = self.config.slice.as_nanos().min(u64::MAX.into()) as u64;
-            let shortest_ns = shortest_ns.max(if regime.is_read_ahead() {
-                READ_AHEAD_SLICE_NS
-            } else {
-                MS
-            });
-            self.phase = Phase::Trying(Pair::new(
-                [self.incumbent, challenger],
-                self.lots.bool(),
-                shortest_ns,
-                last,
-                &load,
-            ));
+        if in_demand && self.watch.is_current() && !(self.follows_knee() && self.knee.is_moving()) {
+            self.start_pair(regime, last);
+        }
+    }
+
+    /// Starts a pair for a trial or for the gain, if either is due.
+    fn start_pair(&mut self, regime: Regime, last: &Policy) {
+        let (held, load) = (self.incumbent, self.watch.load);
+        let (shortest_ns, settling_ns) = match regime.is_read_ahead() {
+            true => (READ_AHEAD_SLICE_NS, READ_AHEAD_SLICE_NS / 2),
+            false => (MS, MS),
+        };
+        let asked_ns = self.config.slice.as_nanos().min(u64::MAX.into()) as u64;
+        let shortest_ns = shortest_ns.max(asked_ns);
+        let length_ns = Pair::slice_ns(shortest_ns, &load);
+        let gain = Purpose::Gain {
+            settling_ns,
+            shortest_ns,
+        };
+        let can_measure = held != self.config.start && !self.start_would_queue();
+        let next = self.search(|search, config| {
+            let most_lost_ns = length_ns.saturating_add(settling_ns);
+            let need = can_measure.then(|| search.gain_need(config, held, most_lost_ns));
+            let need = need.flatten();
+            let challenger = (need != Some(Need::First)).then(|| search.challenger(config, &load));
+            let trial = challenger.flatten().map(|rival| (rival, Purpose::Trial));
+            trial.or(need.map(|_| (config.start, gain)))
+        });
+        if let Some((rival, purpose)) = next.flatten() {
+            let lot = self.lots.bool();
+            let pair = Pair::new([held, rival], purpose, lot, length_ns, last, &load);
+            self.phase = Phase::Trying(pair);
         }
     }
 
@@ -471,8 +398,7 @@ impl Tuner {
     pub fn pin(&mut self, key: Key, value: &str) -> Result<(), PolicyError> {
         let mut policy = self.incumbent;
         policy.set(key, value)?;
-        self.config.start.set(key, value)?;
-        self.config.movable = self.config.movable.without(key);
+        self.config.pin(key, value)?;
         self.phase = Phase::Holding;
         self.adopt(policy, "it was set by hand".into());
         Ok(())
@@ -480,56 +406,8 @@ impl Tuner {
 
     /// Lets a key that was pinned by hand move again.
     pub fn release(&mut self, key: Key) {
-        let movable = self.config.movable;
-        self.config.movable = self
-            .tunable
-            .iter()
-            .filter(|each| *each == key || movable.contains(*each))
-            .collect();
-    }
-
-    /// What it is doing, and what it has done.
-    pub fn status(&self) -> TunerStatus {
-        let mut status = TunerStatus::new(self.incumbent);
-        status.trial = self
-            .search(|search, config| search.trial(config))
-            .flatten()
-            .filter(|_| self.explores());
-        status.activity = match self.phase {
-            _ if !self.explores() => Activity::Frozen,
-            _ if self.idle_ns >= RESTING_NS => Activity::Idle,
-            Phase::Trying(_) => Activity::Trying,
-            Phase::Holding if self.watch.load.is_paced() => Activity::Paced,
-            Phase::Holding if self.regime.is_some() => Activity::Settled,
-            _ => Activity::Watching,
-        };
-        status.regime = self.watch.regime();
-        status.pinned = Key::ALL
-            .iter()
-            .copied()
-            .filter(|key| !self.config.movable.contains(*key))
-            .collect();
-        (status.trials, status.change_count) = (self.trials, self.change_count);
-        status.changes = self.changes.iter().cloned().collect();
-        status
-    }
-
-    /// What it knows, as the entries of a profile for `direction`.
-    pub fn entries(&self, direction: Direction) -> Vec<Entry> {
-        let mut entries = self.memory.entries(direction);
-        for entry in &mut entries {
-            let policy = self.config.start.with(&entry.policy, self.config.movable);
-            // Evidence holds for the policy that was measured, not for one with other pins.
-            entry.evidence.take_if(|_| policy != entry.policy);
-            entry.policy = policy;
+        if self.tunable.contains(key) {
+            self.config.release(key);
         }
-        if entries.is_empty() {
-            entries.extend(
-                self.watch
-                    .best_guess()
-                    .map(|regime| Entry::new(direction, regime, self.incumbent)),
-            );
-        }
-        entries
     }
 }
