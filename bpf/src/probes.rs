@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use aya::maps::MapError;
+use ringtune_model::Histogram;
 use ringtune_model::kernel::{Device, Estimator, Outlier, Snapshot, Sum, Totals};
 use rustix::time::{ClockId, clock_gettime};
 
@@ -170,6 +171,13 @@ impl Probes {
     /// The block device that a process's rings have used last.
     pub fn disk_of(&self, pid: u32) -> Option<String> {
         lock(&self.rings).disk_of(self.rings_used(), pid)
+    }
+
+    /// The latency of a process's timed file requests so far, with nothing added for rests. It takes
+    /// a system call for each of its rings, and loses the counts of one whose record is recycled.
+    pub fn latency_of(&self, pid: u32) -> Result<Histogram, Error> {
+        let rings = lock(&self.rings);
+        rings.latency_of(self.rings_used(), pid).map_err(unreadable)
     }
 
     /// The block devices' figures so far, at a fraction of a snapshot's cost.

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use aya::Ebpf;
 use aya::maps::{Array, MapData, MapError, Queue};
+use ringtune_model::Histogram;
 use ringtune_model::kernel::{Ring, Shapes, Totals, Workers};
 
 use crate::layout::{self, Plain};
@@ -118,6 +119,16 @@ impl Rings {
             .filter(used_a_disk)
             .max_by_key(|record| record.last_timed_ns.load(Relaxed));
         latest.map(|record| layout::name(&record.disk))
+    }
+
+    pub fn latency_of(&self, used: usize, pid: u32) -> Result<Histogram, MapError> {
+        let mut latency = Histogram::default();
+        for (index, record) in self.open_records(used) {
+            if record.pid.load(Relaxed) == pid {
+                latency.merge(&self.shapes_of(index)?.latency_ns);
+            }
+        }
+        Ok(latency)
     }
 
     /// Every ring's row, and the totals and shapes of the whole target.
@@ -315,7 +326,6 @@ impl Rings {
 
     fn row(&self, index: usize, totals: Totals) -> Result<Ring, MapError> {
         let record = &self.records[index];
-        let shapes = layout::Shapes::from_bytes(&self.shapes.get(&(index as u32), 0)?);
         let mut row = Ring::default();
         row.id = record.id.load(Relaxed);
         row.pid = record.pid.load(Relaxed);
@@ -326,8 +336,13 @@ impl Rings {
         row.cq_entries = record.cq_entries.load(Relaxed);
         row.cpu = Some(record.thread.cpu.load(Relaxed));
         row.totals = totals;
-        row.shapes = shapes.map(|shapes| shapes.read()).unwrap_or_default();
+        row.shapes = self.shapes_of(index)?;
         Ok(row)
+    }
+
+    fn shapes_of(&self, index: usize) -> Result<Shapes, MapError> {
+        let shapes = layout::Shapes::from_bytes(&self.shapes.get(&(index as u32), 0)?);
+        Ok(shapes.map(|shapes| shapes.read()).unwrap_or_default())
     }
 }
 

@@ -158,7 +158,7 @@ fn dispatch_latency_leaves_out_the_disks_delay() {
 }
 
 #[test]
-fn a_process_is_known_by_the_disk_that_its_ring_reads() {
+fn a_process_is_known_by_the_disk_that_its_ring_reads_and_by_its_latency() {
     let disk = SlowDisk::builder().size(16 << 20).start().unwrap();
     let probes = Probes::attach(Target::ThisProcess).unwrap();
     assert_eq!(probes.disk_of(std::process::id()), None);
@@ -166,4 +166,6 @@ fn a_process_is_known_by_the_disk_that_its_ring_reads() {
     ring.run(4, 1, |_| Request::read(&device, 8192, 0));
     let found = probes.disk_of(std::process::id());
     assert_eq!(found.as_deref(), Some(name_of(&disk)));
+    let timed = |pid| probes.latency_of(pid).unwrap().count();
+    assert!(timed(std::process::id()) > 0 && timed(1) == 0);
 }
