@@ -2,8 +2,8 @@
 
 MODULE_big = ringtune
 OBJS = agent.o attention.o bitmap_index.o bitmap_scan.o btree_search.o btree_walk.o counts.o device.o \
-	index_ahead.o index_scan.o insert.o knee.o loop.o loop_rules.o pace.o queue.o ringtune.o \
-	route.o watch.o window.o
+	index_ahead.o index_scan.o insert.o knee.o loop.o loop_rules.o pace.o prefetch.o queue.o \
+	ringtune.o route.o watch.o window.o
 EXTENSION = ringtune
 DATA = ringtune--1.0.sql
 PGFILEDESC = "ringtune - reads ahead of index and bitmap scans"

@@ -24,7 +24,7 @@
 #define HEARTBEAT_LIFE_NS 1900000000
 #define MOST_DEVICES 128
 
-StaticAssertDecl(sizeof(Report) == 280, "the agent reads a report by its offsets");
+StaticAssertDecl(sizeof(Report) == 288, "the agent reads a report by its offsets");
 
 static struct {
     uint64 read_at_ns;

@@ -27,6 +27,7 @@ typedef struct Report {
     uint32 ended;
     char database[64];
     char table[128]; // with its schema
+    uint64 saved_ns; // an estimate, since the last report
 } Report;
 
 // The depth that a live agent sets for a device, or AGENT_SILENT.

@@ -8,6 +8,11 @@
 #include "access/heapam.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "utils/spccache.h"
+#if PG_VERSION_NUM >= 180000
+#include "storage/aio.h"
+#include "storage/io_worker.h"
+#endif
 
 #include "attention.h"
 #include "bitmap_scan.h"
@@ -89,10 +94,15 @@ static void copy_stretch(BitmapWatch *self, BlockNumber after) {
 
 static void fill(BitmapWatch *self) {
     while (window_has_room(self->window)) {
-        if (self->stretch_next < self->stretch_count) {
-            BlockNumber block = self->stretch[self->stretch_next++];
-            if (block > self->block)
-                window_add(self->window, block, block);
+        BlockNumber *next = self->stretch + self->stretch_next;
+        int left = self->stretch_count - self->stretch_next;
+        if (left > 0 && *next <= self->block)
+            self->stretch_next++;
+        else if (left > 0) {
+            int joined = window_join(self->window, next, left);
+            for (int i = 0; i < joined; i++)
+                window_add(self->window, next[i], next[i]);
+            self->stretch_next += joined;
         } else if (!self->is_last_stretch)
             copy_stretch(self, Max(self->block, self->stretch[self->stretch_count - 1]));
         else
@@ -107,8 +117,18 @@ static void on_rescan(Datum argument) {
     self->running = false;
 }
 
+static int stock_depth(Relation table) {
+    int depth = get_tablespace_io_concurrency(table->rd_rel->reltablespace);
+#if PG_VERSION_NUM >= 180000
+    return Max(1, Min(depth, io_method == IOMETHOD_WORKER ? io_workers : io_max_concurrency));
+#else
+    return depth + 1;
+#endif
+}
+
 static void start(BitmapWatch *self) {
     ScanState *node = (ScanState *)self->watch.node;
+    self->watch.pace.stock_depth = stock_depth(node->ss_currentRelation);
     if (!self->window)
         self->window = window_create(&self->watch.pace, node->ss_currentRelation,
                                      node->ps.state->es_query_cxt);

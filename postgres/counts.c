@@ -36,6 +36,7 @@ static void add(Counts *sum, const Counts *more) {
     sum->used += more->used;
     sum->stalls += more->stalls;
     sum->stall_ns += more->stall_ns;
+    sum->saved_ns += more->saved_ns;
     sum->distance_sum += more->distance_sum;
     sum->in_flight_sum += more->in_flight_sum;
 }
@@ -121,6 +122,7 @@ Datum ringtune_counts(PG_FUNCTION_ARGS) {
         Float8GetDatum(session.stall_ns / 1e6),
         Float8GetDatum(per_hint(session.distance_sum, &session)),
         Float8GetDatum(per_hint(session.in_flight_sum, &session)),
+        Float8GetDatum(session.saved_ns / 1e6),
     };
     bool nulls[lengthof(values)] = {[5] = !session.hinted, [6] = !session.hinted};
     TupleDesc type;

@@ -165,6 +165,13 @@ static bool may_list(Ahead *ahead) {
     return reached || (pace_has_room(ahead->pace) && window_has_room(ahead->blocks));
 }
 
+static void add_listed(Ahead *ahead) {
+    int joined = window_join(ahead->blocks, ahead->listed + ahead->listed_next,
+                             ahead->listed_count - ahead->listed_next);
+    while (joined-- > 0)
+        window_add(ahead->blocks, ahead->listed[ahead->listed_next++], ahead->unread - 1);
+}
+
 static bool fill(Ahead *ahead, bool may_ask) {
     MemoryContext caller = MemoryContextSwitchTo(ahead->scratch);
     bool route_ended = !ahead->route;
@@ -177,7 +184,7 @@ static bool fill(Ahead *ahead, bool may_ask) {
             if (route_ended && may_ask)
                 break;
         } else if (has_listed && window_has_room(ahead->blocks))
-            window_add(ahead->blocks, ahead->listed[ahead->listed_next++], ahead->unread - 1);
+            add_listed(ahead);
         else if (!has_listed && may_list(ahead))
             list_next_leaf(ahead);
         else

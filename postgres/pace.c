@@ -36,6 +36,23 @@ void pace_begin(Pace *pace, PlanState *node, Relation relation) {
     pace->relation = relation;
     pace->plan_node_id = node->plan->plan_node_id;
     pace->reads_seen = pace->pass_expected = -1;
+    pace->stock_depth = 1;
+}
+
+// A hint has spared a wait only if the device really read its block, and the scan then used it.
+static void estimate_saving(Pace *pace, long input) {
+    Counts *counts = &pace->counts;
+    long read = Min(pace->span_scattered, (input - pace->span_input) / (BLCKSZ / 512));
+    pace->unhinted_ns += (double)read * pace->lone_ns / pace->stock_depth;
+    double saved_ns = pace->unhinted_ns * counts->used / counts->hinted - counts->stall_ns;
+    counts->saved_ns = Max(counts->saved_ns, saved_ns);
+}
+
+static void begin_span(Pace *pace, long input) {
+    if (pace->counts.hinted > 0)
+        estimate_saving(pace, input);
+    pace->span_blocks = pace->span_hints = pace->span_scattered = pace->span_long_stalls = 0;
+    pace->span_input = input;
 }
 
 // What the agent does not get goes with the next report.
@@ -48,6 +65,7 @@ static void report(Pace *pace, bool ended) {
     report->wasted = wasted - pace->reported_wasted;
     report->stalls = now->stalls - before->stalls;
     report->stall_ns = now->stall_ns - before->stall_ns;
+    report->saved_ns = now->saved_ns - before->saved_ns;
     report->distance_sum = now->distance_sum - before->distance_sum;
     report->in_flight_sum = now->in_flight_sum - before->in_flight_sum;
     report->depth = Min(pace->device_depth, setting_max_depth);
@@ -72,6 +90,8 @@ static void keep_up(Pace *pace, uint64 now_ns) {
 }
 
 void pace_end(Pace *pace) {
+    if (pace->counts.hinted > 0)
+        begin_span(pace, usage().ru_inblock);
     pace->unsettled = pace->in_flight = 0;
     if (pace->report)
         report(pace, true);
@@ -88,11 +108,6 @@ static void wake(Pace *pace) {
         pace->device = device_of(pace->relation);
     pace->device_depth = device_depth(pace->device, clock_ns());
     become(pace, pace->device_depth > 0 ? AWAKE : pace_is_awake(pace) ? DROWSY : ASLEEP);
-}
-
-static void begin_span(Pace *pace, long input) {
-    pace->span_blocks = pace->span_hints = pace->span_long_stalls = 0;
-    pace->span_input = input;
 }
 
 bool pace_attend(Pace *pace) {
@@ -140,26 +155,36 @@ static void judge_sample(Pace *pace, bool slow, bool read, bool inconclusive) {
     pace->last_was_slow = slow;
 }
 
+static void on_stall(Pace *pace, const Hint *hint, uint64 took_ns, uint64 now_ns) {
+    pace->counts.stalls++;
+    pace->counts.stall_ns += took_ns;
+    pace->span_long_stalls += took_ns >= LONG_WAIT_NS;
+    if (!hint || !hint->in_flight || setting_debug_always)
+        return;
+    // The fetch that woke the scan may have made several reads.
+    if (!pace->has_stalled)
+        pace->lone_ns = Min(pace->lone_ns, now_ns - hint->at_ns);
+    pace->has_stalled = true;
+    // Many more than were in flight came while the scan was busy, and tell nothing of the device.
+    int blocks = Min(pace->counts.used - pace->used_at_stall, 2 * hint->in_flight);
+    device_on_stall(pace->device, (Stall){hint->at_ns, now_ns, hint->in_flight, blocks});
+    pace->used_at_stall = pace->counts.used;
+}
+
 void pace_on_fetch(Pace *pace, Stopwatch watch, Hint *hint, bool in_run) {
     uint64 now_ns = clock_ns();
     uint64 took_ns = now_ns - watch.at_ns;
     bool read = blocks_read() != watch.reads;
     bool stalled = read && took_ns >= WAIT_NS;
 
-    if (pace->state == SAMPLING || (pace->state == DROWSY && stalled))
+    if (pace->state == SAMPLING || (pace->state == DROWSY && stalled)) {
         judge_sample(pace, stalled && !in_run, read, watch.inconclusive);
-    else if (pace->state == AWAKE && stalled) {
-        pace->counts.stalls++;
-        pace->counts.stall_ns += took_ns;
-        pace->span_long_stalls += took_ns >= LONG_WAIT_NS;
-        if (hint && hint->in_flight && !setting_debug_always) {
-            // Many more than were in flight came while the scan was busy, and tell nothing of the
-            // device.
-            int blocks = Min(pace->counts.used - pace->used_at_stall, 2 * hint->in_flight);
-            device_on_stall(pace->device, (Stall){hint->at_ns, now_ns, hint->in_flight, blocks});
-            pace->used_at_stall = pace->counts.used;
+        if (pace->state == AWAKE) {
+            pace->lone_ns = took_ns;
+            pace->has_stalled = false;
         }
-    }
+    } else if (pace->state == AWAKE && stalled)
+        on_stall(pace, hint, took_ns, now_ns);
     if (hint)
         pace_on_arrival(pace, hint);
     if (pace_is_awake(pace))
@@ -188,6 +213,10 @@ bool pace_has_room(const Pace *pace) {
     return pace->in_flight < pace_depth(pace);
 }
 
+int pace_allowance(const Pace *pace) {
+    return Min(setting_max_depth - pace->in_flight, credit(pace));
+}
+
 void pace_doze(Pace *pace) {
     if (setting_debug_always || pace->state != AWAKE)
         return;
@@ -206,8 +235,9 @@ static void judge_span(Pace *pace) {
     begin_span(pace, input);
 }
 
-Hint pace_on_block(Pace *pace, bool hinted, int distance) {
+Hint pace_on_block(Pace *pace, bool hinted, bool in_run, int distance) {
     pace->span_hints += hinted;
+    pace->span_scattered += hinted && !in_run;
     if (pace->state == AWAKE && ++pace->span_blocks == SPAN_BLOCKS)
         judge_span(pace);
     if (!hinted)

@@ -16,6 +16,7 @@ typedef struct Counts {
     uint64 used;
     uint64 stalls; // fetches that waited while the scan was awake
     uint64 stall_ns;
+    uint64 saved_ns; // an estimate of the waiting that the hints have spared
     // Summed over the hints: blocks known ahead of the scan, and hints not yet waited for.
     uint64 distance_sum;
     uint64 in_flight_sum;
@@ -56,6 +57,13 @@ typedef struct Pace {
     int span_blocks, span_hints, span_long_stalls;
     long span_input;
     uint64 used_at_stall;
+
+    // What the scan would have waited without hints.
+    int stock_depth; // the reads that the server itself keeps in flight
+    uint64 lone_ns;  // the latency of a read, when the scan woke
+    bool has_stalled;
+    int span_scattered; // hints for blocks that do not follow the one before
+    double unhinted_ns;
 
     // A pass is one run of the scan, up to its rescan.
     int64 pass_hinted, pass_used;
@@ -100,9 +108,11 @@ void pace_doze(Pace *pace);
 // The hints that may be in flight, and whether there is room for another.
 int pace_depth(const Pace *pace);
 bool pace_has_room(const Pace *pace);
+// The most blocks that one request may add. It costs the device one turn, so it may pass the depth.
+int pace_allowance(const Pace *pace);
 
 // Look-ahead has come to a block, `distance` ahead of the scan, and has hinted it or not.
-Hint pace_on_block(Pace *pace, bool hinted, int distance);
+Hint pace_on_block(Pace *pace, bool hinted, bool in_run, int distance);
 // The block is no longer being read, as far as the scan is concerned.
 void pace_on_arrival(Pace *pace, Hint *hint);
 // The scan has come to the block, or never will.

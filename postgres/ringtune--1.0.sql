@@ -7,7 +7,8 @@ CREATE FUNCTION ringtune_counts(
     OUT stalls bigint,
     OUT stall_ms float8,
     OUT distance float8,
-    OUT in_flight_estimate float8
+    OUT in_flight_estimate float8,
+    OUT saved_ms_estimate float8
 )
 AS 'MODULE_PATHNAME'
 LANGUAGE C VOLATILE PARALLEL RESTRICTED;

@@ -2,6 +2,7 @@
 
 #include "storage/bufmgr.h"
 
+#include "prefetch.h"
 #include "window.h"
 
 // The kernel reads ahead of an ascending run in large requests, and hints would break those up.
@@ -27,22 +28,47 @@ bool window_has_room(Window *window) {
                            length < Min(WINDOW_BLOCKS, 16 + 8 * pace_depth(window->pace)));
 }
 
-static bool hint(Window *window, BlockNumber block) {
-    BlockNumber *recent = &window->recent[block % RECENT_BLOCKS];
+// The length of the ascending run that `block` would end.
+static int run_with(const Window *window, BlockNumber block) {
+    if (block == window->last_added)
+        return window->run;
+    return block == window->last_added + 1 ? Min(window->run + 1, RUN_HINTED) : 0;
+}
+
+static bool may_hint(const Window *window, BlockNumber block) {
     // A hint past the relation's last segment would be an error.
-    if (!pace_may_hint(window->pace) || window->run >= RUN_HINTED || *recent == block ||
-        block >= window->relation_blocks)
+    return pace_may_hint(window->pace) && window->recent[block % RECENT_BLOCKS] != block &&
+           block < window->relation_blocks;
+}
+
+int window_join(Window *window, const BlockNumber *blocks, int count) {
+    int64 step = count > 1 ? (int64)blocks[1] - blocks[0] : 0;
+    if ((step != 1 && step != -1) || !prefetch_can_join(window->relation))
+        return 1;
+    count = Min(count, RUN_HINTED - run_with(window, blocks[0]));
+    count = Min(count, Min(pace_allowance(window->pace), WINDOW_BLOCKS - window_length(window)));
+    int joined = 0;
+    while (joined < count && blocks[joined] == blocks[0] + joined * step &&
+           may_hint(window, blocks[joined]) && prefetch_is_needed(window->relation, blocks[joined]))
+        joined++;
+    if (joined > 1)
+        prefetch_run(window->relation, Min(blocks[0], blocks[joined - 1]), joined);
+    return Max(joined, 1);
+}
+
+static bool hint(Window *window, BlockNumber block) {
+    if (window->run >= RUN_HINTED || !may_hint(window, block))
         return false;
-    *recent = block;
-    return PrefetchBuffer(window->relation, MAIN_FORKNUM, block).initiated_io;
+    window->recent[block % RECENT_BLOCKS] = block;
+    return prefetch_block(window->relation, block);
 }
 
 void window_add(Window *window, BlockNumber block, uint64 origin) {
     Assert(window_length(window) < WINDOW_BLOCKS);
-    if (block != window->last_added)
-        window->run = block == window->last_added + 1 ? Min(window->run + 1, RUN_HINTED) : 0;
+    window->run = run_with(window, block);
     window->last_added = block;
-    Hint given = pace_on_block(window->pace, hint(window, block), window_length(window) + 1);
+    Hint given = pace_on_block(window->pace, hint(window, block), window->run > 0,
+                               window_length(window) + 1);
     *window_at(window, window->tail++) = (Upcoming){block, origin, given};
 }
 

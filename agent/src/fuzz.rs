@@ -105,8 +105,8 @@ fn agent_settings() {
             .map(|settings| settings.to_string())
             .is_some()
     };
-    let terse =
-        "metrics='[::1]:80'\nsocket='/a/b.sock'\nstate='/c'\nrecord_limit=65536\ninterval='1s'";
+    let terse = "metrics='[::1]:80'\nsocket='/a/b.sock'\nstate='/c'\nrecord_limit=65536\ninterval='1s'\n\
+         max_p99='1ms'\n[program.db]\npolicy='pg19'\nobserve=true";
     target!(
         "agent_settings",
         1000,

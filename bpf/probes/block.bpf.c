@@ -3,6 +3,7 @@
 // block_bio_complete for those that make no requests (dm, md, zram). Records size, depth and
 // latency for every device, and the target's share of it.
 #include "account.h"
+#include "describe.h"
 #include "files.h"
 #include "histogram.h"
 #include "owner.h"
@@ -235,12 +236,40 @@ static __always_inline void inherit(struct tracked *io, struct bio *bio) {
         release(first, address);
 }
 
+// A passthrough request has no queued bio, and points to the ring's request instead.
+__noinline int inherit_from_command(struct tracked *io, __u32 index) {
+    struct tracked *command = element(&rt_tracked, index);
+    if (!io || !command)
+        return 0;
+    io->owner = OWNER_TARGET;
+    io->ring = command->ring;
+    io->ring_id = command->ring_id;
+    if (command->weight) {
+        command->bio_ns = bpf_ktime_get_ns();
+        io->request = index;
+        io->request_begun_ns = command->begun_ns;
+    }
+    return 0;
+}
+
+// Where the NVMe read or write behind a block request is tracked, or NOWHERE.
+__noinline int find_command(__u64 address) {
+    __u32 index;
+    struct tracked *command = address ? find_live(address, TRACKED_REQUEST, &index) : NULL;
+    return command && command->direct && is_command(command->opcode) ? index : NOWHERE;
+}
+
 SEC("tp_btf/block_rq_issue")
 int BPF_PROG(rt_rq_issue, struct request *rq) {
-    if (!is_data(rq->cmd_flags) || !rq->__data_len)
+    if (!rq->__data_len)
         return 0;
     __u64 was;
-    __u32 index;
+    __u32 index, command = NOWHERE;
+    if (!is_data(rq->cmd_flags)) {
+        command = find_command(address_of(rq->end_io_data));
+        if (command == NOWHERE)
+            return 0;
+    }
     struct device *device = device_of(address_of(rq->q->disk));
     struct tracked *io = device ? hold(address_of(rq), &index, &was) : NULL;
     if (!io) {
@@ -251,7 +280,10 @@ int BPF_PROG(rt_rq_issue, struct request *rq) {
     bool again = was == HELD && io->kind == TRACKED_BLOCK;
     if (!again) {
         reset(io, rq->cmd_flags, rq->__data_len, rq->q->disk);
-        inherit(io, rq->bio);
+        if (command == NOWHERE)
+            inherit(io, rq->bio);
+        else
+            inherit_from_command(io, command);
     }
     begin_block_io(device, io, again);
     return note_block_step(false);

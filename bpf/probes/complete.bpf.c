@@ -1,5 +1,6 @@
 // Hooks: io_uring_complete, and the two ways in which a request ends without that event,
 // io_uring_cqe_overflow and io_uring_fail_link. Records bytes, cache hits and timings.
+#include "describe.h"
 #include "request.h"
 #include "worker.h"
 
@@ -125,8 +126,8 @@ __noinline int record_failure(struct ring *ring, struct tracked *request, __u64 
     }
     failure->pid = ring->pid;
     __builtin_memcpy(failure->name, ring->name, sizeof failure->name);
-    failure->direct = request->direct;
-    struct file_record *file = request->direct ? file_at(request->file) : NULL;
+    failure->direct = request->direct && !is_command(request->opcode);
+    struct file_record *file = failure->direct ? file_at(request->file) : NULL;
     if (file) {
         struct io_rw *rw = (void *)address;
         failure->offset = peek(rw->kiocb.ki_pos);
@@ -150,6 +151,9 @@ static __always_inline void finish(__u64 ctx, __u64 address, __s64 result) {
     struct ring *ring = request ? ring_of(request) : NULL;
     if (!ring || ring->key.ctx != ctx)
         return;
+    // An NVMe command gives 0 when it has moved everything, and else the device's status.
+    if (request->direct && is_command(request->opcode) && result >= 0)
+        result = result ? -EIO : (__s64)request->length;
     if (result < 0)
         record_failure(ring, request, address, result);
     if (request->key & LOOSE) {

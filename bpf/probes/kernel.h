@@ -22,6 +22,8 @@
 #define S_IFREG 0100000
 #define S_IFBLK 0060000
 #define S_IFDIR 0040000
+#define S_IFCHR 0020000
+#define EIO 5
 #define ECANCELED 125
 
 #if defined(__TARGET_ARCH_arm64)
@@ -47,9 +49,11 @@ enum {
     OP_FADVISE = 24,
     OP_SPLICE = 30,
     OP_TEE = 33,
+    OP_URING_CMD = 46,
     OP_FTRUNCATE = 55,
     OP_READV_FIXED = 60,
     OP_WRITEV_FIXED = 61,
+    OP_URING_CMD128 = 64,
 };
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
@@ -244,6 +248,7 @@ struct io_ring_ctx___flat {
 };
 
 struct io_uring_task {
+    struct task_struct *task;
     struct io_ring_ctx *last;
     struct io_wq *io_wq;
 };
@@ -338,8 +343,14 @@ struct io_kiocb {
     __u32 flags; // 64 bits wide from 6.9; only bits 0-6 are stable
     struct io_cqe cqe;
     struct io_ring_ctx *ctx;
+    struct io_uring_task *tctx;
     struct io_wq_work_node comp_list;
     struct io_wq_work work;
+};
+
+// Before 6.13 a request points straight to its submitter.
+struct io_kiocb___task {
+    struct task_struct *task;
 };
 
 struct kiocb {
@@ -356,6 +367,17 @@ struct io_rw {
     struct kiocb kiocb;
     __u64 addr;
     __u32 len;
+};
+
+// Likewise for a passthrough command.
+struct io_uring_cmd {
+    const struct io_uring_sqe *sqe;
+    __u32 cmd_op;
+};
+
+// Before 6.4 it points to the command inside the entry.
+struct io_uring_cmd___bare {
+    const void *cmd;
 };
 
 struct request_queue {
@@ -405,6 +427,7 @@ struct request {
     __u32 cmd_flags;
     unsigned int __data_len;
     struct bio *bio;
+    void *end_io_data;
 };
 
 #pragma clang attribute pop

@@ -117,6 +117,20 @@ struct thread {
     __u64 step_delay;
 };
 
+// A place in the table of files or of users, and the part of the key that shows no reuse.
+struct mark {
+    __u16 index;
+    __u16 tag; // 0 for nowhere
+};
+
+// What the previous request of a submit call turned out to be, if it was a read or a write.
+struct previous {
+    __u64 asked; // its descriptor, opcode and kind of descriptor; 0 if there is none
+    struct mark file;
+    __u16 flow;
+    __u16 direct;
+};
+
 struct pool_half {
     __u32 live;
     __u32 peak;
@@ -137,6 +151,7 @@ struct ring {
     __u32 issuing;   // 1 while that request is timed and its inline attempt may still be running
     __u32 run_end;   // where the latest unbroken run of awaited file completions ends in the queue
     __u32 run_length;
+    struct previous previous;
     __u64 last_timed_ns;
     __u64 timed;
     __u64 overflows;
@@ -251,12 +266,6 @@ struct user_record {
     __u64 latency_ns;
     __u64 active_ns;
     __u64 last_ns;
-};
-
-// A place in one of those two tables, and the part of the key that shows it has not been reused.
-struct mark {
-    __u16 index;
-    __u16 tag; // 0 for nowhere
 };
 
 struct failure_key {

@@ -4,6 +4,7 @@
 //
 // The kernel holds the ring's submission lock here, so fields that only this file writes need no
 // atomic operations.
+#include "describe.h"
 #include "request.h"
 #include "target.h"
 #include "worker.h"
@@ -13,7 +14,6 @@
 #define MAX_PERIOD 128
 // A throttle makes a few requests wait very long, so for this long after one, all are timed.
 #define THROTTLED_NS 1000000000
-#define MAX_IOVECS 1024
 #define FILE_TAG_BITS 7
 // The loader is asked to recycle records each time that this many rings have been found.
 #define RINGS_TO_A_SWEEP 128
@@ -78,29 +78,18 @@ static __always_inline bool is_upkeep(__u8 opcode) {
            opcode == OP_FADVISE || opcode == OP_FTRUNCATE;
 }
 
-static __always_inline void classify(struct tracked *request, struct io_kiocb *req,
-                                     struct task_struct *task, bool timed) {
-    __u32 flow = read_write_flow(req->opcode);
-    // The kernel sets this bit by itself on drained requests and on other operations.
-    bool forced = flow != FLOW_APART &&
-                  (req->flags & (REQ_F_FORCE_ASYNC | REQ_F_IO_DRAIN)) == REQ_F_FORCE_ASYNC;
-    request->path = forced ? PATH_FORCED : PATH_INLINE;
-    request->opcode = req->opcode;
-    request->flow = FLOW_APART;
-    request->direct = false;
-    if (flow == FLOW_APART) {
-        if (!is_upkeep(req->opcode))
-            return;
-        flow = FLOW_UPKEEP;
-    }
+// Finds whether a request of this flow is file I/O, and on which file.
+static __always_inline void look_up(struct tracked *request, struct io_kiocb *req,
+                                    struct task_struct *task, __u32 flow, bool timed) {
     struct file *file = file_of(req, task);
     if (!file)
         return;
     struct inode *inode = peek(file->f_inode);
     __u32 type = peek(inode->i_mode) & S_IFMT;
-    if (type == S_IFREG || type == S_IFBLK || type == S_IFDIR) {
+    bool passes_through = is_command(req->opcode);
+    if (passes_through ? type == S_IFCHR : type == S_IFREG || type == S_IFBLK || type == S_IFDIR) {
         request->flow = flow;
-        request->direct = flow != FLOW_UPKEEP && peek(file->f_flags) & O_DIRECT;
+        request->direct = passes_through || (flow != FLOW_UPKEEP && peek(file->f_flags) & O_DIRECT);
         request->file = mark_file(file, inode, type);
         struct file_record *record = timed ? file_at(request->file) : NULL;
         if (record && !peek(inode->i_nlink))
@@ -108,37 +97,38 @@ static __always_inline void classify(struct tracked *request, struct io_kiocb *r
     }
 }
 
-struct iovec_walk {
-    __u64 address;
-    __u64 bytes;
-};
-
-static long add_iovec(__u32 index, struct iovec_walk *walk) {
-    __u64 iovec[2];
-    if (bpf_probe_read_user(iovec, sizeof iovec, (void *)walk->address + index * sizeof iovec))
-        return 1;
-    walk->bytes += iovec[1];
-    return 0;
-}
-
-// Copies what the caller asked for, which only outliers and skipped completions need.
-__noinline int describe(struct tracked *request, __u64 address) {
-    if (!request)
-        return 0;
-    struct io_rw *rw = (void *)address;
-    __u8 opcode = request->opcode;
-    request->fd = peek(((struct io_kiocb *)address)->cqe.fd);
-    request->length = request->offset = 0;
-    if (read_write_flow(opcode) == FLOW_APART)
-        return 0;
-    request->offset = peek(rw->kiocb.ki_pos);
-    request->length = peek(rw->len);
-    if (opcode == OP_READV || opcode == OP_WRITEV || opcode >= OP_READV_FIXED) {
-        struct iovec_walk walk = {peek(rw->addr), 0};
-        bpf_loop(at_most(request->length, MAX_IOVECS), add_iovec, &walk, 0);
-        request->length = walk.bytes;
+// A batch mostly reads or writes one descriptor, which is then looked up once. Any other request,
+// such as a close, ends the run.
+static __always_inline void classify(struct ring *ring, struct tracked *request,
+                                     struct io_kiocb *req, struct task_struct *task) {
+    struct previous *previous = &ring->previous;
+    __u64 asked = (__u64)req->cqe.fd << 32 | req->opcode << 8 | (req->flags & REQ_F_FIXED_FILE) | 2;
+    bool forced = (req->flags & (REQ_F_FORCE_ASYNC | REQ_F_IO_DRAIN)) == REQ_F_FORCE_ASYNC;
+    request->path = forced ? PATH_FORCED : PATH_INLINE;
+    request->opcode = req->opcode;
+    if (asked == previous->asked && ring->countdown) {
+        request->flow = previous->flow;
+        request->direct = previous->direct;
+        request->file = previous->file;
+        return;
     }
-    return 0;
+    request->flow = FLOW_APART;
+    request->direct = false;
+    __u32 flow = read_write_flow(req->opcode);
+    previous->asked = flow == FLOW_APART ? 0 : asked;
+    if (is_command(req->opcode))
+        flow = describe_command(request, address_of(req));
+    if (flow == FLOW_APART) {
+        // The kernel sets the bit by itself on other operations, as it does on drained requests.
+        request->path = PATH_INLINE;
+        if (!is_upkeep(req->opcode))
+            return;
+        flow = FLOW_UPKEEP;
+    }
+    look_up(request, req, task, flow, !ring->countdown);
+    previous->flow = request->flow;
+    previous->direct = request->direct;
+    previous->file = request->file;
 }
 
 // A request that skips its completion is silent unless it fails, and a short read or write counts
@@ -223,9 +213,15 @@ static __always_inline struct ring *ring_for(struct tracked *request, __u64 ctx,
     return ring;
 }
 
+// The current task, for less than the helper's call costs.
+static __always_inline struct task_struct *submitter_of(struct io_kiocb *req) {
+    struct io_kiocb___task *old = (void *)req;
+    return bpf_core_field_exists(old->task) ? old->task : req->tctx->task;
+}
+
 // `rejected` is the entry of a request that will fail at once, or null.
 static __always_inline int submit(struct io_kiocb *req, const struct io_uring_sqe *rejected) {
-    struct task_struct *task = bpf_get_current_task_btf();
+    struct task_struct *task = submitter_of(req);
     if (!is_target(task))
         return 0;
 
@@ -249,7 +245,10 @@ static __always_inline int submit(struct io_kiocb *req, const struct io_uring_sq
         count_lost();
         return 0;
     }
-    ring->calls += context->cached_sq_head - context->rings->sq.head == 1;
+    if (context->cached_sq_head - context->rings->sq.head == 1) {
+        ring->calls++;
+        ring->previous.asked = 0;
+    }
     if (ring->issuing)
         end_inline_attempt(ring);
     if (ring->posted_head != ring->posted_tail)
@@ -262,7 +261,7 @@ static __always_inline int submit(struct io_kiocb *req, const struct io_uring_sq
         request->flow = FLOW_APART;
         request->direct = false;
     } else {
-        classify(request, req, task, !ring->countdown);
+        classify(ring, request, req, task);
     }
     request->kind = TRACKED_REQUEST;
     request->batch = ring->calls;

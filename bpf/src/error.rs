@@ -2,6 +2,8 @@
 
 use std::io;
 
+type Cause = dyn std::error::Error + 'static;
+
 /// A failure, worded with its cause and its remedy.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -37,7 +39,7 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn refused(action: &str, cause: &(dyn std::error::Error + 'static)) -> Self {
+    pub(crate) fn refused(action: &str, cause: &Cause) -> Self {
         Self::Refused {
             action: action.to_owned(),
             reason: reason(cause),
@@ -45,11 +47,23 @@ impl Error {
     }
 }
 
+fn chain(error: &Cause) -> impl Iterator<Item = &Cause> {
+    std::iter::successors(Some(error), |error| error.source())
+}
+
+fn system_error(error: &Cause) -> Option<&io::Error> {
+    chain(error).find_map(|error| error.downcast_ref())
+}
+
+/// Whether the host's policy refused it. A verifier that objects gives another error.
+pub(crate) fn is_forbidden(error: &Cause) -> bool {
+    system_error(error).and_then(io::Error::raw_os_error) == Some(libc::EPERM)
+}
+
 /// One line for an error whose own text may hold a whole verifier log.
-pub(crate) fn reason(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = || std::iter::successors(Some(error), |error| error.source());
-    let system = chain().find_map(|error| error.downcast_ref::<io::Error>());
-    let text = chain()
+pub(crate) fn reason(error: &Cause) -> String {
+    let system = system_error(error);
+    let text = chain(error)
         .map(ToString::to_string)
         .collect::<Vec<_>>()
         .join("\n");

@@ -7,7 +7,7 @@ use aya::programs::{Program, ProgramError};
 use aya::{Btf, Ebpf};
 use ringtune_model::kernel::Missing;
 
-use crate::error::reason;
+use crate::error::{is_forbidden, reason};
 use crate::switches::{Group, Link, Switches};
 use crate::{Error, Target};
 
@@ -212,6 +212,7 @@ impl Attacher<'_> {
         let outcome = outcome.map(|link| self.outcome.switches.add(name, group, link));
         outcome.map_err(|error| match error {
             ProgramError::Btf(_) => "this kernel does not have it".to_owned(),
+            error if is_forbidden(&error) => "this host does not allow it".to_owned(),
             error => reason(&error),
         })
     }

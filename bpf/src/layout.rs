@@ -138,6 +138,7 @@ pub struct Ring {
     pub cq_entries: AtomicU32,
     _sampling: [AtomicU32; 4],
     _run: [AtomicU32; 2],
+    _previous: [AtomicU64; 2],
     pub last_timed_ns: AtomicU64,
     pub timed: AtomicU64,
     pub overflows: AtomicU64,

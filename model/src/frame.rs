@@ -3,6 +3,7 @@
 
 mod filter;
 mod mode;
+mod process;
 mod task;
 
 use std::collections::{HashMap, HashSet};
@@ -14,9 +15,10 @@ use crate::finding::Finding;
 use crate::kernel::Snapshot;
 use crate::scan::Scans;
 use crate::stream::Stats;
-use crate::{Change, Direction, Gain, Key, Policy, TunerStatus};
+use crate::{Change, Direction, Gain, Histogram, Key, Policy, TunerStatus};
 pub use filter::Filter;
 pub use mode::Mode;
+pub use process::{Process, cached_share};
 pub use task::Task;
 
 /// What happened in one interval. Counts and histograms cover that interval alone.
@@ -76,6 +78,29 @@ impl Frame {
     /// A count from this interval as a rate, unless the interval has no length.
     pub fn per_second(&self, count: u64) -> Option<f64> {
         (self.interval_ns > 0).then(|| count as f64 * 1e9 / self.interval_ns as f64)
+    }
+
+    /// The bytes moved in a second, unless nothing was there to count them.
+    pub fn throughput(&self) -> Option<f64> {
+        let has_streams = self.subjects.iter().any(|subject| subject.stream.is_some());
+        let is_counted = self.kernel.is_some() || has_streams || self.bytes > 0;
+        self.per_second(self.bytes).filter(|_| is_counted)
+    }
+
+    /// Whether it is long enough for its rates to mean anything. A command's last frame may not be.
+    pub fn is_whole(&self) -> bool {
+        self.interval_ns >= 40_000_000
+    }
+
+    /// The latency of its requests as the kernel saw it, or else as the streams did.
+    pub fn latency_ns(&self) -> Histogram {
+        let kernel = self.kernel.as_ref().map(|it| &it.uring.shapes.latency_ns);
+        let mut all = kernel.cloned().unwrap_or_default();
+        if all.count() == 0 {
+            let streams = self.subjects.iter().flat_map(|subject| &subject.stream);
+            streams.for_each(|stream| all.merge(&stream.latency_ns));
+        }
+        all
     }
 
     /// The bytes that the subjects' own streams counted.
@@ -205,17 +230,34 @@ pub enum Command {
 }
 
 /// Picks out of each frame what the frame before it did not have.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Follower {
+    /// When the last frame ended: its `unix_ms` and `at_ns`.
+    ended: Option<(u64, u64)>,
     change_counts: HashMap<(String, Direction), u64>,
     finding_ids: HashSet<String>,
 }
 
 impl Follower {
+    /// The milliseconds between the last frame given here and the start of this one, if frames are
+    /// missing there or the command has started again.
+    pub fn gap_ms(&mut self, frame: &Frame) -> Option<u64> {
+        if frame.gap.is_some() {
+            return None;
+        }
+        let (unix_ms, at_ns) = self.ended.replace((frame.unix_ms, frame.at_ns))?;
+        let began = frame.unix_ms.saturating_sub(frame.interval_ns / 1_000_000);
+        let gap_ms = began.saturating_sub(unix_ms);
+        (gap_ms > 1000 || frame.at_ns < at_ns).then_some(gap_ms)
+    }
+
     /// The changes made since the last frame given here, each with its subject and its number
     /// among that subject's changes, from 1.
     pub fn changes<'a>(&mut self, frame: &'a Frame) -> Vec<(&'a Subject, u64, &'a Change)> {
         let mut fresh = Vec::new();
+        if frame.gap.is_some() {
+            return fresh;
+        }
         for subject in &frame.subjects {
             let Some(tuner) = &subject.tuner else {
                 continue;

@@ -35,6 +35,8 @@ pub struct ScanCounts {
     pub distance_sum: u64,
     /// The sum, over the hints, of the I/Os in flight. An estimate: a scan is not told when one ends.
     pub in_flight_sum: u64,
+    /// The waiting that the hints have saved. An estimate: no query is slowed to measure it.
+    pub saved_ns: u64,
 }
 
 impl ScanCounts {
@@ -48,6 +50,7 @@ impl ScanCounts {
             (&mut self.stall_ns, other.stall_ns),
             (&mut self.distance_sum, other.distance_sum),
             (&mut self.in_flight_sum, other.in_flight_sum),
+            (&mut self.saved_ns, other.saved_ns),
         ] {
             *sum = sum.saturating_add(more);
         }

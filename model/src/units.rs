@@ -103,6 +103,21 @@ pub fn time(nanoseconds: f64) -> String {
     scaled(nanoseconds, 1000.0, &[" ns", " us", " ms", " s"])
 }
 
+/// A stretch of wall-clock time, such as `2.50 s`, `3 min 12 s` or `2 d 4 h`.
+pub fn length(milliseconds: u64) -> String {
+    let (whole, unit, parts, part) = match milliseconds / 1000 {
+        _ if milliseconds == 0 => return "0 s".into(),
+        ..60 => return time(milliseconds as f64 * 1e6),
+        seconds @ ..3600 => (seconds / 60, "min", seconds % 60, "s"),
+        seconds @ ..86_400 => (seconds / 3600, "h", seconds / 60 % 60, "min"),
+        seconds => (seconds / 86_400, "d", seconds / 3600 % 24, "h"),
+    };
+    match parts {
+        0 => format!("{whole} {unit}"),
+        _ => format!("{whole} {unit} {parts} {part}"),
+    }
+}
+
 /// A count, such as `870` or `38.1k`.
 pub fn count(number: f64) -> String {
     scaled(number, 1000.0, &["", "k", "M", "G", "T"])

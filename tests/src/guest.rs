@@ -35,10 +35,16 @@ tar -c -C /results . | gzip -1 >/dev/ttyS1
 poweroff -f
 ";
 
+/// Two controllers of one subsystem, which share a namespace that keeps no data.
+const NVME: &str = "-blockdev null-co,node-name=disk,size=64M,read-zeroes=on \
+    -device nvme-subsys,id=both -device nvme,serial=1,subsys=both -device nvme,serial=1,subsys=both \
+    -device nvme-ns,drive=disk,shared=on";
+
 /// A guest that has not booted yet.
 pub struct Guest {
     kernel: PathBuf,
     folder: TempDir,
+    devices: &'static str,
 }
 
 /// What a guest's script left behind.
@@ -55,6 +61,7 @@ impl Guest {
         let guest = Self {
             kernel,
             folder: scratch(),
+            devices: "",
         };
         for folder in "bin busybox dev etc proc results sys tmp var/tmp".split(' ') {
             fs::create_dir_all(guest.root().join(folder)).expect("a folder");
@@ -62,6 +69,13 @@ impl Guest {
         symlink(guest.kernel.join("modules"), guest.root().join("modules")).expect("a link");
         symlink("/etc/mke2fs.conf", guest.root().join("etc/mke2fs.conf")).expect("a link");
         guest.with_command("busybox").with_command("mke2fs")
+    }
+
+    /// Adds an NVMe disk with two paths, `/dev/nvme0n1`, which takes commands at `/dev/ng0n1`.
+    #[must_use]
+    pub fn with_nvme(mut self) -> Self {
+        self.devices = NVME;
+        self
     }
 
     /// Copies in an installed program.
@@ -129,6 +143,7 @@ impl Guest {
             "-append",
             "console=ttyS0 quiet no_timer_check panic=-1 mitigations=off",
         ])
+        .args(self.devices.split_whitespace())
         .args(["-initrd", "initramfs", "-kernel"])
         .arg(self.kernel.join("vmlinuz"));
         let ended = qemu.current_dir(&self.folder).stdin(Stdio::null()).status();

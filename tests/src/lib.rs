@@ -6,6 +6,7 @@ pub mod pairs;
 pub mod postgres;
 pub mod product;
 pub mod ring;
+pub mod seccomp;
 pub mod service;
 pub mod slow_disk;
 pub mod tmux;

@@ -148,8 +148,18 @@ impl Ring {
         Self(raw)
     }
 
-    /// Takes note of what another process has submitted to this ring.
-    pub fn catch_up(&mut self) {
+    /// Runs one request in a new process, which then ends, as a backend of PostgreSQL might.
+    pub fn run_in_child(&mut self, request: Request) {
+        // SAFETY: the child takes no lock and allocates nothing, and ends without unwinding.
+        unsafe {
+            match libc::fork() {
+                0 => {
+                    self.run(1, 1, |_| request);
+                    libc::_exit(0)
+                }
+                child => assert_eq!(libc::waitpid(child, ptr::null_mut(), 0), child),
+            }
+        }
         // SAFETY: the ring is set up, so this points into its mapping, and nobody is submitting.
         let tail = unsafe { self.0.sq.ktail.read_volatile() };
         (self.0.sq.sqe_head, self.0.sq.sqe_tail) = (tail, tail);

@@ -30,6 +30,11 @@ impl Clock {
             .to_string()
     }
 
+    /// Such as `03-01 03:12`.
+    pub(crate) fn day_and_minute(&self, unix_ms: u64) -> String {
+        self.zoned(unix_ms).strftime("%m-%d %H:%M").to_string()
+    }
+
     /// Reads `03:12`, `03:12:45`, `2026-03-01 03:12` or a time with an offset. A time with no date
     /// is its last occurrence up to `latest_unix_ms`.
     pub fn parse(&self, typed: &str, latest_unix_ms: u64) -> Result<u64, String> {

@@ -46,6 +46,8 @@ pub enum Transport {
     Step(isize),
     /// Move by this many seconds.
     Skip(i64),
+    /// Pause, and go to the frame of this number.
+    Show(usize),
     /// Go to the time that the user typed.
     GoTo(String),
     /// Double the speed.

@@ -1,7 +1,7 @@
 //! What each key does.
 
 use ringtune_model::Key;
-use ringtune_model::frame::Command;
+use ringtune_model::frame::{Command, Mode};
 
 use crate::dashboard::{Overlay, Question};
 use crate::view::View;
@@ -9,6 +9,7 @@ use crate::{Action, Dashboard, Input, Transport, adjust};
 
 const LONGEST_ANSWER: usize = 64;
 const PAGE_ROWS: isize = 10;
+const STEPS_ACROSS: usize = 64;
 const WIDEST_ZOOM: usize = 64;
 
 impl Dashboard {
@@ -26,12 +27,23 @@ impl Dashboard {
             Overlay::Prompt(question, typed) => self.type_answer(question, typed, input),
             _ if input == Input::Char('q') => Some(Action::Command(Command::Quit)),
             Overlay::Help => None,
+            Overlay::AdjustHelp => {
+                self.overlay = Overlay::Adjust;
+                None
+            }
             Overlay::Adjust => self.adjust(input).map(Action::Command),
             Overlay::None => {
+                if let Some(transport) = self.visit(input) {
+                    return Some(Action::Transport(transport));
+                }
                 self.navigate(input);
-                match self.playback {
-                    Some(_) => self.transport(input).map(Action::Transport),
-                    None => self.command(input).map(Action::Command),
+                match (self.transport(input), self.playback) {
+                    (transport, Some(_)) => transport.map(Action::Transport),
+                    (None, None) => self.command(input).map(Action::Command),
+                    (Some(transport), None) => {
+                        self.look_back(&transport);
+                        None
+                    }
                 }
             }
         }
@@ -41,14 +53,16 @@ impl Dashboard {
         let browsing = self.view == View::Processes;
         match input {
             Input::Char('?' | 'h') => self.overlay = Overlay::Help,
-            Input::Char(digit @ '1'..='9') => self.show(digit as usize - '1' as usize),
+            Input::Char('0') if self.timeline.is_some() => self.show(View::Recording),
+            Input::Char(digit @ '1'..='9') => self.show(View::ALL[digit as usize - '0' as usize]),
             Input::Tab => self.turn(1),
             Input::BackTab => self.turn(self.views().len() - 1),
+            Input::Enter if self.view == View::Recording => self.show(View::Overview),
             Input::Up | Input::Char('k') => self.move_cursor(-1),
             Input::Down | Input::Char('j') => self.move_cursor(1),
             Input::PageUp => self.move_cursor(-PAGE_ROWS),
             Input::PageDown => self.move_cursor(PAGE_ROWS),
-            Input::Char('n') => self.subject = self.subject_index() + 1,
+            Input::Char('n') => self.next_subject(),
             Input::Char('z') => {
                 self.zoom = if self.zoom < WIDEST_ZOOM {
                     self.zoom * 4
@@ -67,11 +81,13 @@ impl Dashboard {
     }
 
     fn turn(&mut self, tabs: usize) {
-        self.show((self.view as usize + tabs) % self.views().len());
+        let views = self.views();
+        let place = views.iter().position(|view| *view == self.view);
+        self.show(views[(place.unwrap_or(0) + tabs) % views.len()]);
     }
 
-    fn show(&mut self, view: usize) {
-        self.view = View::ALL[view];
+    fn show(&mut self, view: View) {
+        self.view = view;
         (self.cursor, self.browser.opened) = (0, false);
     }
 
@@ -89,30 +105,68 @@ impl Dashboard {
 
     fn command(&mut self, input: Input) -> Option<Command> {
         match input {
-            Input::Char('f') if self.frozen() => return Some(Command::Thaw),
-            Input::Char('f') => return Some(Command::Freeze),
+            Input::Char('f') => {
+                let is_held = matches!(self.present_mode(), Some(Mode::Frozen | Mode::Off));
+                let (mode, command) = match is_held {
+                    true => (Mode::Tuning, Command::Thaw),
+                    false => (Mode::Frozen, Command::Freeze),
+                };
+                // The key can come again before the next frame does.
+                self.asked_mode = self.present_mode().and(Some(mode));
+                return Some(command);
+            }
             Input::Char('s') => return Some(Command::SaveProfile),
-            Input::Char('a') if self.subject().is_some() => self.overlay = Overlay::Adjust,
-            Input::Char('a') => self.answer(Err("there is no policy to adjust here".into())),
+            Input::Char('a') => {
+                // Only the present can be adjusted.
+                self.resume();
+                match self.subject() {
+                    Some(_) => self.overlay = Overlay::Adjust,
+                    None => self.answer(Err("there is no policy to adjust here".into())),
+                }
+            }
             _ => {}
         }
         None
     }
 
+    /// Goes to the next peak of a recording, or the one before.
+    fn visit(&mut self, input: Input) -> Option<Transport> {
+        let is_listed = self.view == View::Recording;
+        let is_forward = match input {
+            Input::Char('p') => true,
+            Input::Char('P') => false,
+            Input::Down | Input::Char('j') if is_listed => true,
+            Input::Up | Input::Char('k') if is_listed => false,
+            _ => return None,
+        };
+        let landmarks = self.timeline.as_ref()?.landmarks();
+        let count = Some(landmarks.len()).filter(|count| *count > 0)?;
+        let step = if is_forward { 1 } else { count - 1 };
+        let place = self.landmark.map_or(0, |place| (place + step) % count);
+        self.landmark = Some(place);
+        Some(Transport::Show(landmarks[place].1.number))
+    }
+
     fn transport(&mut self, input: Input) -> Option<Transport> {
-        if input == Input::Char('g') {
+        let frames = self.playback.map(|playback| playback.last);
+        if input == Input::Char('g') && frames.is_some() {
             self.ask(Question::Time, String::new());
         }
+        // Over a whole recording, a step is one that can be seen.
+        let step = match frames {
+            Some(frames) if self.view == View::Recording => (frames / STEPS_ACROSS).max(1) as isize,
+            _ => 1,
+        };
         Some(match input {
             Input::Char(' ') => Transport::Pause,
-            Input::Left => Transport::Step(-1),
-            Input::Right => Transport::Step(1),
+            Input::Left => Transport::Step(-step),
+            Input::Right => Transport::Step(step),
             Input::Home => Transport::Step(isize::MIN),
             Input::End => Transport::Step(isize::MAX),
             Input::Char('[') => Transport::Skip(-60),
             Input::Char(']') => Transport::Skip(60),
-            Input::Char('+' | '=') => Transport::Faster,
-            Input::Char('-') => Transport::Slower,
+            Input::Char('+' | '=') if frames.is_some() => Transport::Faster,
+            Input::Char('-') if frames.is_some() => Transport::Slower,
             _ => return None,
         })
     }
@@ -122,6 +176,7 @@ impl Dashboard {
         let (subject, key, keys) = (self.subject_index(), self.adjusted_key(), Key::ALL.len());
         match input {
             Input::Escape | Input::Char('a') => self.overlay = Overlay::None,
+            Input::Char('?' | 'h') => self.overlay = Overlay::AdjustHelp,
             Input::Up | Input::Char('k') => self.adjusting = (self.adjusting + keys - 1) % keys,
             Input::Down | Input::Char('j') => self.adjusting = (self.adjusting + 1) % keys,
             Input::Enter => self.ask(Question::Value, String::new()),

@@ -19,6 +19,9 @@ pub const THROUGHPUT: Style = ink(35);
 pub const DEPTH: Style = ink(69);
 pub const SIZE: Style = ink(31);
 pub const TIME: Style = ink(134);
+pub const TAIL: Style = ink(168);
+/// I/O that went round io_uring.
+pub const OUTSIDE: Style = ink(102).dim();
 pub const TUNER: Style = ink(172);
 
 pub const GOOD: Style = ink(35);

@@ -1,5 +1,6 @@
 //! Connects as psql would, and keeps the password out of every message and of `ps`.
 
+use std::cell::OnceCell;
 use std::env;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
@@ -38,6 +39,9 @@ pub struct Address {
     // Declared here because -h is the host, as in psql.
     #[arg(long, action = clap::ArgAction::Help, help_heading = "Options")]
     help: Option<bool>,
+    /// The password that was typed, for any later connection.
+    #[arg(skip)]
+    typed: OnceCell<String>,
 }
 
 impl Address {
@@ -86,16 +90,17 @@ impl Address {
         if let Some(dbname) = &self.dbname {
             check_connection_string(dbname)?;
         }
+        options.extend(self.typed.get().map(|typed| ("password", typed.as_str())));
 
-        let may_ask = !self.no_password && io::stdin().is_terminal();
-        let connection = match Connection::open(&options) {
+        let may_ask = !self.no_password && io::stdin().is_terminal() && self.typed.get().is_none();
+        match Connection::open(&options) {
             Err(error) if error.is::<NeedsPassword>() && may_ask => {
                 let password = ask_for_password().context("cannot ask for the password")?;
-                Connection::open(&[&options[..], &[("password", password.as_str())]].concat())
+                self.typed.get_or_init(|| password);
+                self.connect()
             }
-            connection => connection,
-        };
-        connection.context("cannot connect")
+            connection => connection.context("cannot connect"),
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! What the operating system shows of a server that runs on this machine.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use rustix::fs::{Advice, Mode, OFlags, fadvise, open};
@@ -72,25 +72,42 @@ impl LocalServer {
         Ok(total)
     }
 
+    /// The server's data folder, wherever that is mounted.
+    pub fn data_folder(self) -> PathBuf {
+        format!("/proc/{}/cwd", self.postmaster).into()
+    }
+
     /// Drops a relation's segment files from the page cache. `file` is the first, as the server
     /// names it within its data folder.
     pub fn evict(self, file: &str) -> io::Result<()> {
+        let later = (1..).map(|segment| format!("{file}.{segment}"));
+        let later = later.take_while(|name| self.data_folder().join(name).exists());
+        for name in [file.to_owned()].into_iter().chain(later) {
+            let segment = self.open(&name, OFlags::empty())?;
+            fadvise(&segment, 0, None, Advice::DontNeed)?;
+        }
+        Ok(())
+    }
+
+    /// Opens a file of the data folder for reading.
+    pub fn open(self, file: &str, flags: OFlags) -> io::Result<File> {
         if !Path::new(file)
             .components()
             .all(|part| matches!(part, Component::Normal(_)))
         {
             return Err(io::Error::other("it lies outside the data folder"));
         }
-        let first = format!("/proc/{}/cwd/{file}", self.postmaster);
-        let later = (1..).map(|segment| format!("{first}.{segment}"));
-        for path in [first.clone()]
-            .into_iter()
-            .chain(later.take_while(|path| Path::new(path).exists()))
-        {
-            let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
-            let segment = open(path, flags, Mode::empty())?;
-            fadvise(&segment, 0, None, Advice::DontNeed)?;
-        }
-        Ok(())
+        let flags = flags | OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+        Ok(open(self.data_folder().join(file), flags, Mode::empty())?.into())
+    }
+
+    /// Whether a seccomp filter holds the server, as one does in most containers.
+    pub fn is_filtered(self) -> bool {
+        let status = fs::read(format!("/proc/{}/status", self.postmaster)).unwrap_or_default();
+        let status = String::from_utf8_lossy(&status);
+        (status
+            .lines()
+            .find_map(|line| line.strip_prefix("Seccomp:")))
+        .is_some_and(|mode| mode.trim() != "0")
     }
 }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use libloading::Library;
@@ -24,6 +25,8 @@ const CONNECTION_OK: c_int = 0;
 const COMMAND_OK: c_int = 1;
 const TUPLES_OK: c_int = 2;
 const FIELD_SQLSTATE: c_int = b'C' as c_int;
+/// How long the server may take over a statement of ringtune's own.
+pub const PATIENCE: Duration = Duration::from_secs(10);
 const POLL_PERIOD: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 100_000_000,
@@ -169,6 +172,11 @@ pub enum Failure {
 /// Rows of text. NULL reads as the empty string.
 pub type Rows = Vec<Vec<String>>;
 
+/// The rows, each as an array of its `N` columns.
+pub fn records<const N: usize>(rows: Rows) -> impl Iterator<Item = [String; N]> {
+    rows.into_iter().flat_map(<[String; N]>::try_from)
+}
+
 /// The server wants a password, and libpq found none.
 #[derive(Debug, thiserror::Error)]
 #[error("the server wants a password; set PGPASSWORD or put it in ~/.pgpass")]
@@ -211,6 +219,17 @@ impl Connection {
             // No statement has run, so this message can quote none.
             Err(with_errno(&copy((pq.error_message)(handle))))
         }
+    }
+
+    /// Runs a short statement of ringtune's own.
+    pub fn ask(&self, statement: &str) -> Result<Rows, Failure> {
+        let deadline = Instant::now() + PATIENCE;
+        self.query(statement, None, || Instant::now() > deadline)
+    }
+
+    /// The same, for one that gives at most one value.
+    pub fn value(&self, statement: &str) -> Result<Option<String>, Failure> {
+        Ok(self.ask(statement)?.concat().pop())
     }
 
     /// Runs exactly one statement: the protocol refuses a second. `give_up` is asked ten times a

@@ -1,41 +1,37 @@
-//! Explains, from what the probes saw, the limits that no SET can lift.
+//! Explains the limits that only a restart can lift.
 
 use ringtune_model::kernel::Snapshot;
 use ringtune_model::{Histogram, units};
 
-use super::server::Server;
+use super::BLOCK_BYTES;
+use super::host::LocalServer;
+use super::server::{self, Server};
 
-const BLOCK_BYTES: u64 = 8192;
 /// A limit that this share of the reads reach is one that binds.
 const BINDING_SHARE: f64 = 0.25;
 
+/// What the probes saw of a server's rings.
 pub fn explain(server: &Server, kernel: Option<&Snapshot>) -> Vec<String> {
-    let (Some(method), Some(kernel)) = (server.io_method.as_deref(), kernel) else {
-        return Vec::new();
-    };
-    let reads = &kernel.totals.reads;
-    let device = reads.device_latency.mean().map(|mean| {
-        let requests = units::count(reads.block_requests as f64);
-        format!(
-            "; it made {requests} device reads of {} each",
-            units::time(mean)
-        )
-    });
-    let device = device.unwrap_or_default();
-    match method {
-        "io_uring" => limits_reached(server, kernel)
+    match (server.io_method.as_deref(), kernel) {
+        (Some("io_uring"), Some(kernel)) => limits_reached(server, kernel)
             .into_iter()
             .chain(hand_overs(kernel))
             .collect(),
-        "worker" => vec![format!(
-            "io_method = worker: the server has no more reads in flight than it has I/O workers{device}. \
-             Their number needs only a reload; io_method = io_uring, for deeper queues, needs a restart"
-        )],
-        _ => vec![format!(
-            "io_method = sync: the server only hints at its next reads{device}. \
-             io_method = worker or io_uring overlaps them with the query"
-        )],
+        _ => Vec::new(),
     }
+}
+
+/// For one who wants more depth than I/O workers give, and might try the obvious. It is never
+/// advised, since what a filter allows cannot be read from outside it.
+pub fn io_uring_warning(local: Option<LocalServer>) -> String {
+    let risk = match local.is_some_and(LocalServer::is_filtered) {
+        true => "this server's seccomp filter may well forbid it",
+        false => "seccomp, kernel.io_uring_disabled or a low limit on locked memory can forbid it",
+    };
+    format!(
+        "io_uring is not advised untested, since {risk}, and the server would then not start. \
+         To find out, run `ringtune check` as the server's user, inside its container or unit"
+    )
 }
 
 fn limits_reached(server: &Server, kernel: &Snapshot) -> Vec<String> {
@@ -57,10 +53,11 @@ fn limits_reached(server: &Server, kernel: &Snapshot) -> Vec<String> {
     }
     if let Some(limit) = server.io_max_concurrency.filter(|limit| *limit < 1024)
         && reaches(&shapes.depth, limit.into())
+        && let Some(clamp) = server.clamp((2 * limit).min(1000))
     {
         lines.push(format!(
-            "io_max_concurrency = {limit}: over a quarter of the reads filled that queue, and a deeper \
-             one could not be tried. Raise it (at most 1024) and run this again"
+            "io_max_concurrency = {limit}: over a quarter of the reads filled that queue, so the depth is {}",
+            server::explain(&clamp)
         ));
     }
     lines
@@ -85,19 +82,35 @@ fn hand_overs(kernel: &Snapshot) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::server::Settings;
+    use super::super::settings::Settings;
+    use super::super::setup::{Extension, Setup, Shown};
     use super::*;
 
     fn explained(blocks: u64, depth: u64, forced_async: u64) -> String {
+        let mut setup = Setup::default();
+        for (name, value) in [
+            ("shared_buffers", "16384"),
+            ("max_connections", "100"),
+            ("autovacuum_worker_slots", "16"),
+            ("max_worker_processes", "8"),
+            ("max_wal_senders", "10"),
+        ] {
+            let (value, source) = (value.into(), "default".into());
+            setup.shown.insert(name.into(), Shown { value, source });
+        }
         let server = Server {
             version: "18.1".into(),
             io_method: Some("io_uring".into()),
             io_max_combine_limit: Some(16),
             io_max_concurrency: Some(64),
+            extension: Extension::Missing,
             present: Settings {
                 effective_io_concurrency: 16,
-                io_combine_limit: 16,
+                io_combine_limit: Some(16),
+                io_workers: None,
+                extension: false,
             },
+            setup,
         };
         let mut kernel = Snapshot::default();
         kernel.uring.shapes.size_bytes.record(blocks * BLOCK_BYTES);
@@ -113,7 +126,7 @@ mod tests {
     fn only_a_limit_that_binds_is_named() {
         assert_eq!(explained(4, 16, 3), "");
         assert!(explained(16, 16, 3).starts_with("io_max_combine_limit = 16"));
-        assert!(explained(4, 64, 3).starts_with("io_max_concurrency = 64"));
+        assert!(explained(4, 64, 3).contains("shared_buffers = 174MB, io_max_concurrency = 128"));
         assert!(explained(4, 16, 80).contains("80%"));
     }
 }

@@ -2,6 +2,8 @@
 
 pub const QUERY_CANCELED: &str = "57014";
 pub const SYNTAX_ERROR: &str = "42601";
+pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
+pub const UNDEFINED_FILE: &str = "58P01";
 
 /// Codes, and then classes of codes, from appendix A of PostgreSQL's manual.
 const MEANINGS: &[(&str, &str)] = &[
@@ -15,7 +17,10 @@ const MEANINGS: &[(&str, &str)] = &[
         "0A000",
         "it is not a read-only query, or uses a feature that the server lacks",
     ),
-    ("42501", "this role may not use something that it names"),
+    (
+        INSUFFICIENT_PRIVILEGE,
+        "this role may not use something that it names",
+    ),
     ("42P01", "a table that it names does not exist"),
     ("42703", "a column that it names does not exist"),
     (

@@ -39,7 +39,7 @@ pub fn round(
     for (name, runner) in rivals {
         let plan: Vec<_> = match runner {
             Runner::Auto { .. } => VISITS.into_iter().flat_map(visit).collect(),
-            Runner::Fixed(_) => visit(fixed).collect(),
+            Runner::Fixed(_) | Runner::Probed(_) => visit(fixed).collect(),
         };
         let run = rig.run(runner, &plan)?;
         for (((cell, _), phase), best) in phases.iter().zip(&run.phases).zip(&mut best_rates) {

@@ -9,7 +9,7 @@ use super::cell::{Cell, PHASES};
 use super::report::Report;
 use super::rig::{Rig, Runner};
 use super::samples::{Round, Samples};
-use super::{CHANGING, changing, search};
+use super::{CHANGING, changing, claim, search};
 use crate::output;
 
 pub struct Measurement {
@@ -167,13 +167,13 @@ impl Measurement {
             }
         }
         fastrand::shuffle(&mut rivals);
-        let mut round = Round::new();
+        let (mut round, mut claims) = (Round::new(), Vec::new());
         for (runner, rival) in rivals {
             let rate = match runner {
                 Runner::Fixed(policy) if rival == "fio" => {
                     self.rig.fio(cell, policy, self.fixed_length_on(cell))?
                 }
-                Runner::Fixed(_) => self
+                Runner::Fixed(_) | Runner::Probed(_) => self
                     .rig
                     .run(runner, &[(cell, self.fixed_length_on(cell))])?
                     .rate(),
@@ -185,17 +185,18 @@ impl Measurement {
                     if let Some(why) = run.unprobed.as_ref().filter(|_| probed) {
                         self.note(format!("auto ran unprobed: {why}"));
                     }
+                    if let Some(gain) = run.tuner.gain.filter(|_| rival == "auto") {
+                        let (claimed, length) = ((run.policy, gain), self.fixed_length_on(cell));
+                        claims.push(claim::check(&self.rig, cell, claimed, probed, length)?);
+                    }
                     run.rate()
                 }
             };
             round.insert(rival, rate);
         }
-        self.samples
-            .cells
-            .entry(cell.name.into())
-            .or_default()
-            .rounds
-            .push(round);
+        let samples = self.samples.cells.entry(cell.name.into()).or_default();
+        samples.rounds.push(round);
+        samples.claims.extend(claims);
         Ok(())
     }
 

@@ -2,12 +2,14 @@
 
 pub mod cell;
 mod changing;
+mod claim;
 pub mod measurement;
 pub mod plot;
 pub mod report;
 pub mod rig;
 pub mod samples;
 mod search;
+mod target;
 
 /// What `--cells` calls the load that changes phase.
 pub const CHANGING: &str = "changing";

@@ -8,13 +8,12 @@ use serde::Serialize;
 
 use super::cell::{CELLS, Cell, PHASES, Pattern};
 use super::geometric_mean;
-use super::samples::{self, Samples};
+use super::samples::{self, CellSamples, Samples};
+use super::target::{Target, judge_most, worst};
 use crate::output::columns;
 
 pub const HEADING: &str =
     "The speed of auto over each rival's: the median of the pairs, and its 95% interval.";
-/// Below this many pairs, no interval is worth a verdict.
-const FEWEST_PAIRS: usize = 9;
 /// Stands for "never" among recovery times, which must be finite to be ranked.
 const NEVER_NS: f64 = 1e15;
 
@@ -36,29 +35,23 @@ pub struct Row {
     pub name: &'static str,
     auto_bytes_per_second: Option<f64>,
     pub auto_over: BTreeMap<String, Ratio>,
-}
-
-#[derive(Serialize)]
-struct Target {
-    claim: String,
-    /// `passed`, `failed`, `unresolved` or `not run`.
-    verdict: &'static str,
-    figure: String,
+    /// The gain that `auto` claimed over the one measured from outside, if it claimed any.
+    claimed_over_outside: Option<Ratio>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(samples: &'a Samples, notes: &'a [String]) -> Self {
         let row = |cell: &Cell| {
-            let rounds = &samples
-                .cells
-                .get(cell.name)
-                .filter(|cell| !cell.rounds.is_empty())?
-                .rounds;
+            let CellSamples { rounds, claims, .. } =
+                (samples.cells.get(cell.name)).filter(|cell| !cell.rounds.is_empty())?;
             let auto = Ratio::of(rounds.iter().filter_map(|round| round.get("auto").copied()));
             Some(Row {
                 name: cell.name,
                 auto_bytes_per_second: auto.map(|rate| rate.median),
                 auto_over: samples::auto_over(rounds.iter()),
+                claimed_over_outside: Ratio::of(
+                    claims.iter().map(|claim| claim.claimed / claim.outside),
+                ),
             })
         };
         let mut report = Self {
@@ -92,6 +85,8 @@ impl<'a> Report<'a> {
             .iter()
             .map(|(rival, ratio)| (rival.as_str(), *ratio))
             .collect();
+        let claim = |row: &Row| Some((row.name, row.claimed_over_outside?));
+        let claims = Vec::from_iter(self.cells.iter().filter_map(claim));
         vec![
             Target::at_least(
                 format!("geometric mean at least 1.6x pg19 ({ran})"),
@@ -131,6 +126,15 @@ impl<'a> Report<'a> {
                 0.98,
                 among(is_cached, "inline"),
             ),
+            Target::near_one(
+                format!(
+                    "each claimed gain within 20% of that measured from outside ({} of {} cells claimed one)",
+                    claims.len(),
+                    self.cells.len()
+                ),
+                0.2,
+                claims,
+            ),
         ]
     }
 
@@ -162,13 +166,7 @@ impl<'a> Report<'a> {
                 time(times.high)
             )
         };
-        let verdicts = phases
-            .iter()
-            .map(|(_, times)| match judge(times, limit_ns) {
-                "passed" => "failed",
-                "failed" => "passed",
-                other => other,
-            });
+        let verdicts = phases.iter().map(|(_, times)| judge_most(times, limit_ns));
         let slowest = phases
             .iter()
             .max_by(|(_, a), (_, b)| a.median.total_cmp(&b.median));
@@ -178,52 +176,6 @@ impl<'a> Report<'a> {
             figure: slowest.map(shown).unwrap_or_default(),
         }
     }
-}
-
-impl Target {
-    /// Every one of `ratios` must reach `target`. The figure is that of the lowest.
-    fn at_least(claim: String, target: f64, ratios: Vec<(&str, Ratio)>) -> Self {
-        let verdicts: Vec<_> = ratios
-            .iter()
-            .map(|(_, ratio)| judge(ratio, target))
-            .collect();
-        let lowest = ratios
-            .iter()
-            .min_by(|(_, a), (_, b)| a.median.total_cmp(&b.median));
-        let passed = verdicts
-            .iter()
-            .filter(|verdict| **verdict == "passed")
-            .count();
-        let figure = match lowest {
-            Some(("", ratio)) => ratio.to_string(),
-            Some((name, ratio)) => {
-                format!("{passed} of {} passed; lowest {name} {ratio}", ratios.len())
-            }
-            None => String::new(),
-        };
-        Self {
-            claim,
-            verdict: worst(verdicts.into_iter()),
-            figure,
-        }
-    }
-}
-
-fn judge(ratio: &Ratio, target: f64) -> &'static str {
-    if ratio.pairs < FEWEST_PAIRS {
-        "unresolved"
-    } else {
-        ratio.against(target)
-    }
-}
-
-fn worst(verdicts: impl Iterator<Item = &'static str>) -> &'static str {
-    let rank = |verdict: &&str| {
-        ["failed", "unresolved", "passed"]
-            .iter()
-            .position(|known| known == verdict)
-    };
-    verdicts.min_by_key(rank).unwrap_or("not run")
 }
 
 /// For each rival, the geometric mean over the `wanted` cells, round by round.
@@ -319,7 +271,25 @@ impl fmt::Display for Report<'_> {
                 target.figure.clone(),
             ]
         });
+        let claims = |row: &Row| {
+            let (ratio, claims) = (
+                row.claimed_over_outside?,
+                &self.samples.cells.get(row.name)?.claims,
+            );
+            let claimed = Ratio::of(claims.iter().map(|claim| claim.claimed))?.median;
+            Some(vec![
+                row.name.into(),
+                ratio.pairs.to_string(),
+                format!("{claimed:.2}x"),
+                ratio.to_string(),
+            ])
+        };
         let tables = [
+            columns(
+                "cell|claims|gain claimed|over that from outside",
+                1,
+                self.cells.iter().filter_map(claims),
+            ),
             columns("on the changing load|auto over it", 1, changing),
             columns(
                 "cell|best fixed policy, where it differs from inline",
@@ -335,26 +305,5 @@ impl fmt::Display for Report<'_> {
         self.notes
             .iter()
             .try_for_each(|note| writeln!(f, "note: {note}"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn verdict(cells: &[&[f64]]) -> &'static str {
-        let ratio = |values: &&[f64]| ("cell", Ratio::of(values.iter().copied()).unwrap());
-        Target::at_least(String::new(), 1.0, cells.iter().map(ratio).collect()).verdict
-    }
-
-    #[test]
-    fn a_target_is_only_as_good_as_its_worst_interval() {
-        let (above, below) = ([1.1; 9], [0.9; 9]);
-        let across = [0.9, 0.9, 1.1, 1.1, 1.1, 1.1, 1.1, 1.1, 1.1];
-        assert_eq!(verdict(&[&above, &above]), "passed");
-        assert_eq!(verdict(&[&above, &across]), "unresolved");
-        assert_eq!(verdict(&[&across, &below]), "failed");
-        assert_eq!(verdict(&[&above[..3]]), "unresolved");
-        assert_eq!(verdict(&[]), "not run");
     }
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ringtune_model::profile::Entry;
-use ringtune_model::{Direction, Key, Policy, Regime, Source, text, units};
+use ringtune_model::{Direction, Key, Policy, Regime, Source, TunerStatus, text, units};
 use rustix::fs::{Mode, OFlags};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use serde::Deserialize;
@@ -31,6 +31,17 @@ pub enum Runner {
     },
     /// Fixed policies run without probes, as they would in any other engine.
     Fixed(Policy),
+    /// Unless they are to repeat what a probed tuner measured.
+    Probed(Policy),
+}
+
+impl Runner {
+    fn policy(self) -> Option<Policy> {
+        match self {
+            Self::Auto { .. } => None,
+            Self::Fixed(policy) | Self::Probed(policy) => Some(policy),
+        }
+    }
 }
 
 /// What the benchmark needs of the report of `run`.
@@ -41,6 +52,7 @@ pub struct Run {
     #[serde(default)]
     pub timeline: Vec<Point>,
     pub unprobed: Option<String>,
+    pub tuner: TunerStatus,
 }
 
 #[derive(Deserialize)]
@@ -151,9 +163,9 @@ impl Rig {
         let mut command = Command::new(&self.program);
         command.args(["run", "--plain", "--json"]);
         // A fixed policy runs for less time than auto, so it is spared its first page faults.
-        let warm_up = |&(cell, duration): &(&'a Cell, Duration)| match runner {
-            Runner::Fixed(_) => vec![(cell, duration / WARM_UP_PARTS), (cell, duration)],
-            Runner::Auto { .. } => vec![(cell, duration)],
+        let warm_up = |&(cell, duration): &(&'a Cell, Duration)| match runner.policy() {
+            Some(_) => vec![(cell, duration / WARM_UP_PARTS), (cell, duration)],
+            None => vec![(cell, duration)],
         };
         for (cell, duration) in phases.iter().flat_map(warm_up) {
             let (path, micros) = (self.path(cell)?, duration.as_micros());
@@ -166,10 +178,10 @@ impl Rig {
         if phases.len() > 1 {
             command.arg("--timeline=20ms");
         }
-        if !matches!(runner, Runner::Auto { probed: true }) {
+        if !matches!(runner, Runner::Auto { probed: true } | Runner::Probed(_)) {
             command.arg("--no-probes");
         }
-        if let Runner::Fixed(policy) = runner {
+        if let Some(policy) = runner.policy() {
             command.arg("--policy=pg19").args(
                 Key::ALL
                     .iter()
@@ -178,7 +190,7 @@ impl Rig {
         }
         let cores = phases.iter().map(|(cell, _)| cell.cores).max().unwrap_or(1);
         let mut run: Run = serde_json::from_slice(&self.output(command, cores)?)?;
-        if let Runner::Fixed(_) = runner {
+        if runner.policy().is_some() {
             run.phases = run.phases.into_iter().skip(1).step_by(2).collect();
         }
         Ok(run)

@@ -38,6 +38,16 @@ pub struct CellSamples {
     /// The settings that were found by search, by rival.
     pub settings: BTreeMap<String, Policy>,
     pub rounds: Vec<Round>,
+    /// One for each round in which `auto` claimed a gain.
+    #[serde(default)]
+    pub claims: Vec<Claim>,
+}
+
+/// The gain that `auto` reported, and the ratio of the same two policies when each ran alone.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub claimed: f64,
+    pub outside: f64,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

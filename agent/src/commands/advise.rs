@@ -1,6 +1,5 @@
 //! `ringtune advise postgres`: its options, and the course of one run.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -9,14 +8,14 @@ use anyhow::{Context, Result, anyhow, ensure};
 use ringtune_bpf::{Options, Target};
 use ringtune_model::{text, units};
 
-use crate::advise::FEWEST_BLOCKS;
 use crate::advise::connect::Address;
-use crate::advise::report::{QueryReport, Report};
-use crate::advise::restart;
-use crate::advise::search::{FEWEST_PAIRS, Run, Runner, Search, Stop};
-use crate::advise::server::Settings;
-use crate::advise::session::{Relation, Session};
+use crate::advise::evidence::FEWEST_PAIRS;
+use crate::advise::queries::Queries;
+use crate::advise::report::Report;
+use crate::advise::search::{Search, Stop};
+use crate::advise::session::Session;
 use crate::advise::statements::{self, Statement};
+use crate::advise::workers::Workers;
 use crate::collect::Collector;
 use crate::{os, output};
 
@@ -24,10 +23,11 @@ const MOST_FILE_BYTES: u64 = 16 << 20;
 
 #[derive(clap::Subcommand)]
 pub enum Subject {
-    /// Try effective_io_concurrency and io_combine_limit on your queries, in one session
+    /// Find what holds your queries' reads back, measure what would help, and print the SQL for it
     ///
     /// Each query is run many times, alone, in a read-only transaction that is rolled back. One that
-    /// could change something is refused. The server's configuration is never changed.
+    /// could change something is refused. Settings and ringtune's extension are tried in one session;
+    /// only --try-io-workers changes the server's configuration, and it restores that.
     #[command(disable_help_flag = true)]
     Postgres(Args),
 }
@@ -49,6 +49,9 @@ pub struct Args {
     /// Drop a query's tables and indexes from the caches before each run, which slows other sessions
     #[arg(long)]
     evict: bool,
+    /// Measure io_workers too, by ALTER SYSTEM and a reload, which every session feels; it is restored afterwards
+    #[arg(long)]
+    try_io_workers: bool,
     /// Do not watch the server with the probes
     #[arg(long)]
     no_probes: bool,
@@ -56,118 +59,6 @@ pub struct Args {
     address: Address,
     #[command(flatten)]
     format: output::Format,
-}
-
-struct Query {
-    statement: Statement,
-    relations: Vec<Relation>,
-    /// The run that showed whether it reads.
-    survey: Option<Run>,
-}
-
-struct Queries {
-    session: Session,
-    list: Vec<Query>,
-    evict: bool,
-}
-
-impl Runner for Queries {
-    fn run(&mut self, query: usize, settings: Settings) -> Result<Run, Stop> {
-        let query = &self.list[query];
-        if self.evict {
-            self.session.evict(&query.relations)?;
-        }
-        self.session.run(&query.statement.text, settings)
-    }
-
-    fn time_left(&self) -> Duration {
-        self.session.time_left()
-    }
-
-    fn progress(&mut self, line: &str) {
-        output::note(line);
-    }
-}
-
-impl Queries {
-    /// Runs each query twice: the first run fills the caches, and the second shows what it still reads.
-    fn survey(&mut self, search: &mut Search) -> Result<(), Stop> {
-        for (index, evidence) in search.queries.iter_mut().enumerate() {
-            let Statement {
-                number,
-                line,
-                ref text,
-            } = self.list[index].statement;
-            let relations = self
-                .session
-                .admit(text)
-                .and_then(|()| self.session.relations_of(text));
-            let run = relations.and_then(|relations| {
-                self.list[index].relations = relations;
-                self.run(index, search.present)
-            });
-            match run {
-                Ok(run) => {
-                    self.list[index].survey = Some(run);
-                    evidence.measured = run.blocks_read >= FEWEST_BLOCKS;
-                }
-                Err(Stop::Statement(error)) => {
-                    output::note(&format!("query {number}, line {line}: {error}"));
-                    evidence.error = Some(error);
-                }
-                Err(stop) => return Err(stop),
-            }
-        }
-        Ok(())
-    }
-
-    /// What the user should know before believing the figures.
-    fn notes(&self) -> Vec<String> {
-        let Session {
-            server,
-            local,
-            evictor,
-            ..
-        } = &self.session;
-        let mut notes = server.clamped();
-        let relations = self.list.iter().flat_map(|query| &query.relations);
-        let overridden: BTreeSet<_> = relations
-            .filter_map(|relation| relation.overridden.as_ref())
-            .collect();
-        notes.extend(overridden.into_iter().map(|(tablespace, setting)| {
-            format!(
-                "tablespace {} has its own effective_io_concurrency of {}, which SET does not reach; \
-                 change it with ALTER TABLESPACE",
-                text::safe(tablespace),
-                text::safe(setting)
-            )
-        }));
-        match local.map(|local| local.device_bytes()) {
-            None => notes.push(
-                "the server is remote, or behind a container or a pooler, so it cannot be probed: \
-                 its device reads are unknown and its page cache cannot be evicted"
-                    .into(),
-            ),
-            Some(Err(error)) => notes.push(format!(
-                "device reads are unknown ({error}); run as root or as the server's user"
-            )),
-            Some(Ok(_)) => {}
-        }
-        if self.evict && evictor.is_none() {
-            notes.push("shared buffers were not evicted: that takes a superuser and the pg_buffercache extension of PostgreSQL 18".into());
-        }
-        let unevicted = self
-            .list
-            .iter()
-            .filter(|query| self.evict && query.survey.is_some() && query.relations.is_empty());
-        notes.extend(unevicted.map(|query| {
-            format!(
-                "nothing was evicted for line {}, which holds no table of yours open",
-                query.statement.line
-            )
-        }));
-        notes
-    }
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -178,66 +69,51 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         .with_context(|| format!("cannot use {}", text::path(&args.queries)))?;
     let session = Session::open(&args.address, args.timeout, args.budget)?;
     output::note("Each query runs many times, in a read-only transaction that is rolled back.");
-    let server = session.server.clone();
-    let mut search = Search::new(statements.len(), server.present, fastrand::Rng::new());
-    let list = statements.into_iter().map(|statement| Query {
-        statement,
-        relations: Vec::new(),
-        survey: None,
-    });
-    let mut queries = Queries {
-        session,
-        list: list.collect(),
-        evict: args.evict,
-    };
+    let count = statements.len();
+    let mut search = Search::new(count, session.server.present, fastrand::Rng::new());
+    let workers = (args.try_io_workers)
+        .then(|| Workers::new(&args.address, &session.server, session.local))
+        .transpose();
+    let mut queries = Queries::new(session, statements, args.evict);
+    let mut notes = Vec::new();
+    match workers {
+        Ok(workers) => queries.workers = workers,
+        Err(why) => notes.push(format!("io_workers cannot be measured: {why:#}")),
+    }
+    notes.iter().for_each(|note| output::note(note));
+    queries.session.catch_signals(queries.workers.is_some())?;
 
     let collector = attach(args, &queries.session);
-    let ending = queries
-        .survey(&mut search)
-        .and_then(|()| search.run(&mut queries, server.candidates(), args.pairs.into()));
-    let collected = collector.collected();
+    let ending = queries.survey(&mut search.evidence.queries).and_then(|()| {
+        let candidates = queries.candidates();
+        search.run(&mut queries, &candidates, args.pairs.into())
+    });
+    let restored = queries.workers.as_mut().map_or(Ok(()), Workers::restore);
+    let mut report = Report::new(&queries, search, collector.collected());
     drop(collector);
 
-    let mut notes = queries.notes();
-    let stopped = match ending {
-        Ok(()) => None,
+    match ending {
+        Ok(()) => {}
         Err(Stop::Budget) => {
-            notes.push("the time ran out before every pair was measured; raise --budget".into());
-            None
+            notes.push("the time ran out before every pair was measured; raise --budget".into())
         }
-        Err(Stop::Statement(error) | Stop::Failed(error)) => Some(error),
-    };
-    let reports = queries.list.iter().zip(&search.queries);
-    let report = Report {
-        recommended: search.recommended(),
-        challenger: search.challenger,
-        gain: search.gain(),
-        queries: reports
-            .map(|(query, evidence)| QueryReport::new(&query.statement, query.survey, evidence))
-            .collect(),
-        tried: search.tried,
-        evicted: args.evict,
-        notes,
-        restart: restart::explain(&server, collected.kernel.as_ref()),
-        collected,
-        server,
-        stopped,
-    };
-    printer.report(&report, &report.to_string())?;
+        Err(Stop::Statement(error) | Stop::Failed(error)) => report.stopped = Some(error),
+    }
+    report.notes.extend(notes);
+    report
+        .notes
+        .extend(restored.as_ref().err().map(|error| format!("{error:#}")));
+    let printed = printer.report(&report, &report.to_string());
+    restored.and(printed)?;
     if let Some(cause) = report.stopped {
         return Err(anyhow!(
             "stopped early, and reported the results so far: {cause}"
         ));
     }
-    let failed = report
-        .queries
-        .iter()
-        .filter(|query| query.error.is_some())
-        .count();
+    let failed = report.failures();
     ensure!(
         failed == 0,
-        "{failed} of {} statements failed; the report says why",
-        report.queries.len()
+        "{failed} of {count} statements failed; the report says why"
     );
     Ok(ExitCode::SUCCESS)
 }

@@ -8,6 +8,7 @@ use crate::output;
 use crate::service::settings::Sources;
 use crate::service::{daemon, folders};
 use crate::steer::preload;
+use crate::tuning::Remarks;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,6 +26,12 @@ impl Args {
     pub fn run(self) -> Result<()> {
         let settings = self.sources.load()?;
         if self.check {
+            let mut remarks = Remarks::default();
+            self.sources.plans(&settings)?.compare(&mut remarks);
+            remarks
+                .lines()
+                .iter()
+                .for_each(|line| output::note(&format!("warning: {line}")));
             return output::print(&settings.to_string());
         }
         // What others need, such as the library, is opened to them by name.

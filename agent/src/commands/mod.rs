@@ -6,6 +6,7 @@ mod bench;
 mod check;
 mod copy;
 mod demo;
+mod dismiss;
 mod packaging;
 mod profile;
 mod replay;
@@ -62,14 +63,16 @@ enum Command {
     Agent(agent::Args),
     /// Show a running agent on the dashboard
     Top(top::Top),
-    /// Show what the agent, and each steer, is tuning
-    Status(status::Ask),
+    /// Show what the agent, and each steer, is tuning, and what that has gained
+    Status(status::Show),
     /// Hold every policy as it is
     Freeze(status::Ask),
     /// Tune again, after freeze or off
     Thaw(status::Ask),
     /// Return every tuned program to its stock behaviour, at once
     Off(status::Ask),
+    /// Stop warning that a program is no longer steered
+    Dismiss(dismiss::Dismiss),
     /// Compare the tuner with fixed policies and fio
     Bench(bench::Args),
     /// Show, compare or export profiles
@@ -99,12 +102,13 @@ pub fn run() -> anyhow::Result<ExitCode> {
         Command::Copy(args) => args.run(),
         Command::Agent(args) => args.run(),
         Command::Top(args) => args.run(),
+        Command::Dismiss(args) => args.run(),
         Command::Bench(args) => args.run(),
         Command::Profile(args) => args.run(),
         Command::Replay(args) => args.run(),
         Command::Completions(args) => args.run(),
         Command::Manual(args) => args.run(),
-        Command::Status(args) => args.run(&Request::Status),
+        Command::Status(args) => args.run(),
         Command::Freeze(args) => args.run(&Request::Freeze),
         Command::Thaw(args) => args.run(&Request::Thaw),
         Command::Off(args) => args.run(&Request::Off),

@@ -6,7 +6,8 @@ use anyhow::{Result, ensure};
 use uring_engine::wire::Request;
 
 use crate::control::client;
-use crate::output::Format;
+use crate::control::status::Status;
+use crate::output::{Format, Only};
 
 #[derive(clap::Args)]
 pub struct Ask {
@@ -17,16 +18,40 @@ pub struct Ask {
     format: Format,
 }
 
+#[derive(clap::Args)]
+pub struct Show {
+    #[command(flatten)]
+    only: Only,
+    #[command(flatten)]
+    ask: Ask,
+}
+
+impl Show {
+    pub fn run(self) -> Result<()> {
+        let request = match self.only.filter {
+            Some(_) => Request::FullStatus,
+            None => Request::Status,
+        };
+        self.ask.tell(&request, |status| {
+            status.only(&self.only);
+            status.to_string()
+        })
+    }
+}
+
 impl Ask {
-    /// Makes a request that is answered with a status. It fails if any that listens does not obey.
+    /// Asks for a mode.
     pub fn run(self, request: &Request) -> Result<()> {
+        self.tell(request, |status| status.modes())
+    }
+
+    /// Makes a request, and prints the answer. It fails if any that listens does not obey.
+    fn tell(self, request: &Request, text: impl FnOnce(&mut Status) -> String) -> Result<()> {
         let printer = self.format.open()?;
         let (status, failures) = client::ask(self.socket, request)?;
-        if let Some(status) = status {
-            match request {
-                Request::Status => printer.report(&status, &status.to_string()),
-                _ => printer.report(&status, &status.modes()),
-            }?;
+        if let Some(mut status) = status {
+            let text = text(&mut status);
+            printer.report(&status, &text)?;
         }
         ensure!(failures.is_empty(), failures.join("; "));
         Ok(())

@@ -22,8 +22,8 @@ use crate::os::thread::lock;
 use crate::os::usage;
 use crate::output::{self, Live, Source};
 use crate::steer::program::{self, Program};
-use crate::steer::{PolicyFile, Report, Summary, Terms, Untouched, preload, terms};
-use crate::tuning::{Address, Mode, Plan, PolicyArgs, Tuners, View};
+use crate::steer::{PolicyFile, Report, Summary, Terms, Tuning, Untouched, preload, terms};
+use crate::tuning::{Address, Benefit, Mode, Plan, PolicyArgs, Setup, Tuners, View};
 
 /// These fire at every context switch and buffered read on the host. They time a worker's start,
 /// which no trial needs.
@@ -65,8 +65,8 @@ struct Running {
 impl Steer {
     pub fn run(self) -> Result<ExitCode> {
         let plan = self.policy.plan()?;
-        let memory = plan.memory(Direction::Read);
-        let terms = self.terms(&plan, memory.clone())?;
+        let terms = self.terms(&plan)?;
+        let memory = terms.default.memory.clone();
         let machine = Machine::detect(None);
         let warnings = plan.warn(&machine, &[Direction::Read])?;
         let launch = Launch::new(&self.command)
@@ -139,21 +139,17 @@ impl Steer {
         ending.and(status)
     }
 
-    fn terms(&self, plan: &Plan, memory: Memory) -> Result<Terms> {
+    fn terms(&self, plan: &Plan) -> Result<Terms> {
         let allowed = terms::steerable(self.tune_workers);
         for key in plan.set_keys() {
             terms::check(key, allowed)
                 .map_err(|error| usage::error(format!("--set {key}: {error}")))?;
         }
-        let config = plan.config(Direction::Read, terms::config(self.tune_workers))?;
-        if config.max_p99.is_some() {
-            return Err(usage::error(
-                "steer does not measure each process's p99; drop --max-p99",
-            ));
-        }
+        let setup = Setup::planned(plan, Direction::Read, terms::config(self.tune_workers))?;
         Ok(Terms {
+            default: setup.clone(),
+            of: Arc::new(move |_, _| setup.clone()),
             allowed,
-            ..Terms::new(&plan.name, config, move |_| memory.clone())
         })
     }
 
@@ -185,6 +181,7 @@ impl Steer {
         mut warnings: Vec<String>,
     ) -> Result<ExitCode> {
         let (profile, collected) = (running.profile(), running.core.collector.collected());
+        let mut summary = running.summary();
         let Running {
             name,
             plan,
@@ -192,9 +189,9 @@ impl Steer {
             core,
             ..
         } = running;
-        let (mut summary, seconds) = (lock(&core.steered).summary(), core.uptime_ns() as f64 / 1e9);
+        let seconds = core.uptime_ns() as f64 / 1e9;
         if !self.observe {
-            warnings.extend_from_slice(&lock(&core.steered).warnings);
+            warnings.extend_from_slice(&lock(&core.steered).remarks.warnings);
         }
         drop(core);
         if detached {
@@ -245,6 +242,21 @@ impl Steer {
 }
 
 impl Running {
+    fn summary(&self) -> Summary {
+        let (steered, tuners) = (&self.core.steered, &self.core.tuners);
+        let tuner = Tuning {
+            history: tuners.journal.history(),
+            gain: Benefit::combined(&tuners.benefits()),
+        };
+        let (steered, entries) = (lock(steered), self.memory.entries(Direction::Read));
+        Summary {
+            policy: steered.rule(entries.first().map(|entry| entry.policy)),
+            tuner,
+            tuned: steered.admitted,
+            untouched: steered.remarks.untouched.clone(),
+        }
+    }
+
     fn profile(&self) -> Profile {
         self.plan
             .profile_of(self.machine.clone(), self.memory.entries(Direction::Read))
@@ -258,11 +270,11 @@ impl Source for Running {
             .frame(format!("steer {}", self.name), &self.core.tuners);
         let steered = lock(&self.core.steered);
         if self.observe {
-            (frame.phase, frame.subjects, frame.notices) = Default::default();
+            (frame.mode, frame.subjects, frame.notices) = Default::default();
         } else if frame.subjects.is_empty() {
             frame.subjects.push(steered.default_subject(&self.name));
         }
-        for process in steered.untouched.iter().skip(self.told) {
+        for process in steered.remarks.untouched.iter().skip(self.told) {
             frame.notices.push(format!(
                 "{} {} is untouched: {}",
                 text::safe(&process.name),

@@ -39,7 +39,7 @@ impl Top {
         live.only(self.only.filter.clone());
         live.run(&mut watcher)?;
         let mut status: Status = Connection::open(&self.socket)?.ask(&Request::Status)?;
-        (status.tuned).retain(|row| self.only.keeps(row.pid, &row.program.name));
+        status.only(&self.only);
         live.report(&status, &status.to_string())
     }
 }

@@ -91,6 +91,30 @@ impl<'a> Connection<'a> {
         Ok(Self { channel, socket })
     }
 
+    /// A connection for a request that may wait for a disk, unless no agent listens.
+    pub fn open_if_listening(socket: &'a Path) -> Result<Option<Self>> {
+        match Channel::connect(socket, PATIENCE, LARGEST_REPLY_BYTES) {
+            Ok(channel) => Ok(Some(Self { channel, socket })),
+            Err(error) if is_vacant(&error) => Ok(None),
+            Err(error) => Err(explain(socket, &error)),
+        }
+    }
+
+    /// Makes a request that `pieces` follow.
+    pub fn ask_with<T: DeserializeOwned>(
+        &mut self,
+        request: &Request,
+        mut pieces: impl Iterator<Item = String>,
+    ) -> Result<T> {
+        let channel = &mut self.channel;
+        let answer = channel.request(request).and_then(|()| {
+            // An agent that refuses says why before it hangs up.
+            let _ = pieces.try_for_each(|piece| channel.send(&piece));
+            channel.reply()
+        });
+        answer.map_err(|error| explain(self.socket, &error))
+    }
+
     pub fn exchange<T: DeserializeOwned>(&mut self, request: &Request) -> io::Result<T> {
         self.channel.request(request)?;
         self.channel.reply()

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use uring_engine::wire::{Peer, Request};
 
 use crate::collect::Collector;
+use crate::steer::expected::Gone;
 use crate::steer::{PolicyFile, Processes, Terms};
 use crate::tuning::{Mode, Tuners};
 use listener::SocketName;
@@ -36,7 +37,8 @@ impl Core {
         file: PolicyFile,
         terms: Terms,
     ) -> Result<Self> {
-        let steered = tuners.add("steering", Processes::new(file, terms, &collector))?;
+        let processes = Processes::new(file, terms, &collector, &tuners.journal);
+        let steered = tuners.add("steering", processes)?;
         Ok(Self {
             role,
             started: Instant::now(),
@@ -50,10 +52,10 @@ impl Core {
         self.started.elapsed().as_nanos() as u64
     }
 
-    /// Obeys `status`, `freeze`, `thaw` or `off`, and gives as much status as `peer` may see.
-    pub fn obey(&self, request: &Request, peer: Peer) -> Result<Status> {
+    /// Obeys `status`, `freeze`, `thaw` or `off`.
+    pub fn obey(&self, request: &Request, peer: Peer) -> Result<()> {
         let wanted = match request {
-            Request::Status => None,
+            Request::Status | Request::FullStatus => None,
             Request::Freeze => Some(Mode::Frozen),
             Request::Thaw => Some(Mode::Tuning),
             Request::Off => Some(Mode::Off),
@@ -66,9 +68,16 @@ impl Core {
             ensure!(peer.is_trusted(), socket::ONLY_ROOT);
             self.tuners.set_mode(wanted)?;
         }
-        let mut tuned = self.tuners.tuned();
-        tuned.retain(|tuned| peer.is_trusted() || tuned.program.uid == peer.uid);
-        Ok(Status {
+        Ok(())
+    }
+
+    /// As much of the status as `peer` may see.
+    pub fn status(&self, request: &Request, peer: Peer, gone: Vec<Gone>) -> Status {
+        let tuned = match request {
+            Request::FullStatus => self.tuners.all(),
+            _ => self.tuners.tuned(),
+        };
+        let mut status = Status {
             role: self.role,
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
@@ -76,9 +85,15 @@ impl Core {
             mode: self.tuners.mode(),
             unprobed: self.collector.unprobed(),
             host: None,
+            gone,
+            gain: None,
+            programs: self.tuners.benefits(),
             tuned: tuned.into_iter().map(Into::into).collect(),
+            is_filtered: false,
             others: Vec::new(),
-        })
+        };
+        status.keep(&|program, _| peer.is_trusted() || program.uid == peer.uid);
+        status
     }
 
     /// Takes those requests at `path`, for as long as the returned name is kept.
@@ -89,9 +104,9 @@ impl Core {
         socket::serve(listener, move |channel, peer, _| {
             let request = channel.receive_request().map_err(Into::into);
             let obey = |request| {
-                core.upgrade()
-                    .context("steering has ended")?
-                    .obey(&request, peer)
+                let core = core.upgrade().context("steering has ended")?;
+                core.obey(&request, peer)?;
+                Ok(core.status(&request, peer, Vec::new()))
             };
             socket::answer(channel, request.and_then(obey))
         })?;

@@ -1,5 +1,6 @@
 //! Starts threads. Where the host has no room for one, the error names the limit.
 
+use std::sync::mpsc::{self, Sender};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{Builder, JoinHandle, Scope, ScopedJoinHandle};
 
@@ -16,7 +17,7 @@ pub fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
-    start(name, |builder| builder.spawn(work))
+    start(name, |builder, begun| builder.spawn(after(begun, work)))
 }
 
 /// Starts a thread called `name`, which `scope` waits for.
@@ -25,7 +26,7 @@ pub fn spawn_scoped<'scope, T: Send + 'scope>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, T>> {
-    start(name, |builder| builder.spawn_scoped(scope, work))
+    start(name, |builder, begun| builder.spawn_scoped(scope, after(begun, work)))
 }
 
 /// Fails if memory is too short for a thread. Call it before another crate starts one.
@@ -38,10 +39,20 @@ pub fn ensure_room(name: &str) -> Result<()> {
     Ok(())
 }
 
-fn start<H>(name: &str, spawn: impl FnOnce(Builder) -> std::io::Result<H>) -> Result<H> {
+/// It returns once the thread runs, so that the next one cannot take the room of its signal stack.
+fn start<H>(name: &str, spawn: impl FnOnce(Builder, Sender<()>) -> std::io::Result<H>) -> Result<H> {
     ensure_room(name)?;
-    spawn(Builder::new().name(name.into()).stack_size(STACK_BYTES))
-        .map_err(|_| anyhow!("cannot start the thread `{name}`: {}", limits::tasks()))
+    let (begun, beginning) = mpsc::channel();
+    let thread = spawn(Builder::new().name(name.into()).stack_size(STACK_BYTES), begun);
+    let _ = beginning.recv();
+    thread.map_err(|_| anyhow!("cannot start the thread `{name}`: {}", limits::tasks()))
+}
+
+fn after<T>(begun: Sender<()>, work: impl FnOnce() -> T) -> impl FnOnce() -> T {
+    move || {
+        drop(begun);
+        work()
+    }
 }
 
 /// Waits for a thread, and passes its panic on.

@@ -1,6 +1,7 @@
 //! Frames as lines of text, for logs and pipes.
 
-use ringtune_model::frame::{Follower, Frame};
+use ringtune_model::frame::{Follower, Frame, Mode};
+use ringtune_model::kernel::DiskUser;
 use ringtune_model::{text, units};
 
 /// Turns a run of frames into lines.
@@ -12,8 +13,11 @@ pub struct Lines {
 impl Lines {
     /// One line of a frame's figures, to follow its time. What was not measured is left out.
     pub fn figures(frame: &Frame) -> String {
-        let rate = frame.per_second(frame.bytes).map(units::rate);
-        let mut parts = vec![format!("{:>11}", rate.unwrap_or_default())];
+        let rate = frame.throughput().map_or("-".into(), units::rate);
+        let mut parts = vec![format!("{rate:>11}")];
+        if frame.gap.is_some() {
+            return format!("{}  {}", parts[0], text::safe(&frame.title));
+        }
         let mut add = |name: &str, value: Option<String>| {
             parts.extend(value.map(|value| format!("{name} {value}")))
         };
@@ -35,6 +39,10 @@ impl Lines {
             );
             add("latency", flow.latency.mean().map(units::time));
             add("dispatch", flow.dispatch.mean().map(units::time));
+            let outside = kernel.outside.iter().map(DiskUser::bytes);
+            let outside = Some(outside.fold(0, u64::saturating_add)).filter(|bytes| *bytes > 0);
+            let outside = outside.and_then(|bytes| frame.per_second(bytes));
+            add("without io_uring", outside.map(units::rate));
             add("lost", (kernel.lost > 0).then(|| kernel.lost.to_string()));
         } else if let Some(stream) = stream {
             add("IOPS", per_second(stream.counters.ios));
@@ -52,6 +60,8 @@ impl Lines {
                 .as_ref()
                 .map(|phase| format!("[{}]", text::safe(phase))),
         );
+        let held = frame.mode.filter(|mode| *mode != Mode::Tuning);
+        parts.extend(held.map(|mode| format!("[tuning {}]", mode.name())));
         parts.join("  ")
     }
 

@@ -2,19 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
-use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use ringtune_bpf::Target;
-use ringtune_model::{Direction, text};
-use uring_engine::tune::Memory;
+use ringtune_model::{Direction, Profile, text};
 use uring_engine::wire::{Channel, Peer, Request};
 
+use super::choices::Choices;
 use super::embedders::{self, Embedders};
+use super::gone::Lookout;
+use super::import::{self, Imported};
 use super::metrics::Tally;
+use super::programs::Plans;
 use super::settings::Settings;
 use super::view::TimedView;
 use crate::collect::Collector;
@@ -23,13 +25,15 @@ use crate::control::socket::{NO_THREAD, ONLY_ROOT, answer};
 use crate::control::status::{Host, Role, Status};
 use crate::os::thread::lock;
 use crate::os::{limits, process};
+use crate::steer::expected::Expected;
 use crate::steer::postgres::Devices;
-use crate::steer::{self, PolicyFile, Terms, preload};
-use crate::tuning::{Knees, Mode, Program, SavedCurves, Store, Tuners};
+use crate::steer::{PolicyFile, preload, terms};
+use crate::tuning::{Knees, Mode, Program, Remarks, SavedCurves, Store, Tuners};
 
 /// The parts that can fail while the rest goes on.
-pub const PARTS: [&str; 5] = [
+pub const PARTS: [&str; 6] = [
     "configuration",
+    "expected",
     "postgres",
     "recording",
     "state",
@@ -40,7 +44,8 @@ const PAUSE: Duration = Duration::from_millis(20);
 
 pub struct Agent {
     pub core: Core,
-    store: Arc<Store>,
+    pub choices: Arc<Choices>,
+    lookout: Mutex<Lookout>,
     embedders: Arc<Mutex<Embedders>>,
     pub devices: Arc<Mutex<Devices>>,
     pub knees: Arc<Knees>,
@@ -53,7 +58,12 @@ pub struct Agent {
 
 impl Agent {
     /// Attaches the probes and starts to steer, in the mode that the last agent was left in.
-    pub fn start(settings: &Settings, store: Store) -> Result<Self> {
+    pub fn start(
+        settings: &Settings,
+        plans: Plans,
+        store: Store,
+        mut remarks: Remarks,
+    ) -> Result<Self> {
         let file = PolicyFile::new(&preload::open_policy(&settings.policy_file())?)?;
         let mut options = settings.probes.options();
         options.compact = true;
@@ -62,29 +72,38 @@ impl Agent {
         // It may have been `off`, so that is the safe guess.
         let mode = *saved.as_ref().unwrap_or(&Mode::Off);
         let tuners = Tuners::new(mode, Mode::meaning, Some(Arc::clone(&store)));
+        let (curves, known) = SavedCurves::open(store.folder(), &mut remarks);
+        let knees = Arc::new(Knees::new(&collector, known));
+        (store.imported_curves().iter()).for_each(|curves| knees.import(curves));
+        plans.compare(&mut remarks);
+        let mut devices = Devices::new(Arc::clone(&knees));
+        devices.set_observed(plans.observes(Program::POSTGRES));
+        let choices = Arc::new(Choices {
+            store,
+            expected: Expected::new(&settings.state()),
+            plans: Mutex::new(plans),
+        });
+        let embedders = Embedders::new(&choices, &tuners.journal);
         let mut core = Core::start(
             Role::Agent,
             collector,
             tuners,
             file,
-            terms(settings, &store),
+            choices.terms(settings.tune_workers),
         )?;
-        let (curves, known, flaws) = SavedCurves::open(store.folder());
-        let knees = Arc::new(Knees::new(&core.collector, known));
         let agent = Self {
-            embedders: core.tuners.add("embedders", Embedders::new())?,
-            devices: core
-                .tuners
-                .add("devices", Devices::new(Arc::clone(&knees)))?,
+            embedders: core.tuners.add("embedders", embedders)?,
+            devices: core.tuners.add("devices", devices)?,
             knees,
             curves: Mutex::new(curves),
             core,
-            store,
+            choices,
+            lookout: Mutex::default(),
             host: Mutex::default(),
             tally: Mutex::default(),
             share_names: settings.share_names.into(),
         };
-        flaws.into_iter().for_each(|flaw| agent.notice(flaw));
+        agent.remark(remarks);
         if let Err(why) = saved {
             agent.notice(format!("{why:#}; the tuning is off until `ringtune thaw`"));
         }
@@ -107,22 +126,90 @@ impl Agent {
         self.report("postgres", trouble.map_or(Ok(()), Err));
     }
 
-    /// Gives steered processes new tuners, under changed settings.
-    pub fn resteer(&self, settings: &Settings) {
-        lock(&self.core.steered).retune(terms(settings, &self.store));
+    /// Gives every process a new tuner, under changed settings.
+    pub fn retune(&self, settings: &Settings, plans: Plans) {
+        let mut remarks = Remarks::default();
+        plans.compare(&mut remarks);
+        self.remark(remarks);
+        lock(&self.devices).set_observed(plans.observes(Program::POSTGRES));
+        *lock(&self.choices.plans) = plans;
+        lock(&self.core.steered).retune(self.choices.terms(settings.tune_workers));
+        lock(&self.embedders).retune();
+    }
+
+    /// The programs that were steered, and at the last look ran without the library.
+    pub fn gone(&self) -> Vec<Program> {
+        let lookout = lock(&self.lookout);
+        lookout
+            .gone
+            .iter()
+            .map(|gone| gone.program.clone())
+            .collect()
+    }
+
+    /// Looks for such programs, if that is due or `is_wanted`.
+    pub fn look_out(&self, is_wanted: bool) {
+        let mut lookout = lock(&self.lookout);
+        if is_wanted || lookout.is_due() {
+            let news = lookout.look(&self.choices.expected);
+            news.into_iter().for_each(|line| self.notice(line));
+        }
+    }
+
+    /// Saves which programs have been steered, if that has changed.
+    pub fn save_expected(&self) {
+        self.report("expected", self.choices.expected.sync());
     }
 
     /// Saves what has been learned, and a mode that could not be saved before.
     pub fn save(&self) {
-        let (mode, profiles) = (self.store.save_mode(), self.save_profiles());
+        let (mode, profiles) = (self.choices.store.save_mode(), self.save_profiles());
         self.report("state", mode.and(profiles.map(drop)));
     }
 
-    /// Gives their folder.
-    fn save_profiles(&self) -> Result<&Path> {
-        let curves = lock(&self.curves).save(&self.knees.curves_within(Duration::MAX));
-        let folder = self.store.save()?;
-        curves.map(|()| folder)
+    /// Says what was saved.
+    fn save_profiles(&self) -> Result<String> {
+        let (store, mut curves) = (&self.choices.store, lock(&self.curves));
+        let saved = curves.save(&self.knees.curves_within(Duration::MAX));
+        let folder = text::path(store.save()?);
+        saved.map(|()| match store.is_empty() && curves.is_empty() {
+            true => "nothing to save: nothing has been learned yet".into(),
+            false => format!("saved the profiles in {folder}"),
+        })
+    }
+
+    fn import(&self, profile: &Profile, name: Option<&str>) -> Result<Imported> {
+        let mut imported = import::keep(&self.choices.store, profile, name)?;
+        self.knees.import(&profile.curves);
+        let setup = lock(&self.choices.plans).setup(
+            name.unwrap_or(""),
+            Direction::Read,
+            terms::config(false),
+        );
+        (imported.to_agent, imported.is_overridden) = (true, !setup.is_tuned());
+        self.notice(imported.to_string());
+        let mut remarks = Remarks::default();
+        remarks.compare(profile, "imported".into());
+        self.remark(remarks);
+        Ok(imported)
+    }
+
+    fn dismiss(&self, name: &str) -> Result<()> {
+        ensure!(
+            self.choices.expected.dismiss(name),
+            "no program called `{}` has been steered; `ringtune status` names those that are gone",
+            text::excerpt(name)
+        );
+        self.look_out(true);
+        self.choices.expected.sync()
+    }
+
+    fn status(&self, request: &Request, peer: Peer) -> Status {
+        let gone = lock(&self.lookout).gone.clone();
+        Status {
+            host: peer.is_trusted().then(|| self.host()),
+            ..self.core.status(request, peer, gone)
+        }
     }
 
     /// Serves one connection. Without a thread of its own, it takes one brief request.
@@ -146,7 +233,6 @@ impl Agent {
                         channel,
                         peer,
                         (direction, stock),
-                        &self.store,
                         probes,
                         &self.knees,
                     );
@@ -155,26 +241,38 @@ impl Agent {
                 Request::Frame | Request::Command(_) if !peer.is_trusted() => {
                     answer::<()>(channel, Err(anyhow!(ONLY_ROOT)))
                 }
+                Request::Import(_) | Request::Dismiss(_) if !peer.is_trusted() => {
+                    return answer::<()>(channel, Err(anyhow!(ONLY_ROOT)));
+                }
+                Request::Import(name) => {
+                    let imported = import::receive(channel)
+                        .and_then(|profile| self.import(&profile, name.as_deref()));
+                    return answer(channel, imported);
+                }
+                Request::Dismiss(ref name) => answer(
+                    channel,
+                    self.dismiss(name).map(|()| self.status(&request, peer)),
+                ),
                 Request::Frame => {
                     let view = view.get_or_insert_with(|| TimedView::from_now(core));
                     answer(channel, Ok(view.frame(core)))
                 }
                 Request::Command(command) => {
                     let find = |subject| view.as_ref()?.view.address(subject);
-                    let save = || {
-                        Ok(format!(
-                            "saved the profiles in {}",
-                            text::path(self.save_profiles()?)
-                        ))
-                    };
-                    answer(channel, core.tuners.obey(command, find, save))
+                    answer(
+                        channel,
+                        core.tuners.obey(command, find, || self.save_profiles()),
+                    )
                 }
                 _ => {
-                    let with_host = |status| Status {
-                        host: peer.is_trusted().then(|| self.host()),
-                        ..status
-                    };
-                    answer(channel, core.obey(&request, peer).map(with_host))
+                    if matches!(request, Request::Status | Request::FullStatus) {
+                        self.look_out(peer.is_trusted());
+                    }
+                    answer(
+                        channel,
+                        core.obey(&request, peer)
+                            .map(|()| self.status(&request, peer)),
+                    )
                 }
             }?;
             if !has_thread {
@@ -202,6 +300,13 @@ impl Agent {
         self.core.tuners.notice(line);
     }
 
+    fn remark(&self, remarks: Remarks) {
+        remarks
+            .lines()
+            .into_iter()
+            .for_each(|line| self.notice(line));
+    }
+
     /// Keeps how one of the [`PARTS`] has fared, with a notice if it has failed in a new way.
     pub fn report(&self, part: &str, outcome: Result<()>) {
         let troubles = &mut lock(&self.host).troubles;
@@ -214,14 +319,4 @@ impl Agent {
             }
         }
     }
-}
-
-fn terms(settings: &Settings, store: &Arc<Store>) -> Terms {
-    let store = Arc::clone(store);
-    let memory = move |pid| {
-        Program::steered(pid).map_or_else(Memory::default, |program| {
-            store.memory(&program, Direction::Read)
-        })
-    };
-    Terms::new("auto", steer::terms::config(settings.tune_workers), memory)
 }

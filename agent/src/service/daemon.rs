@@ -10,8 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, ensure};
 use ringtune_model::frame::Frame;
 use ringtune_model::text;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-use signal_hook::low_level::emulate_default_handler;
+use signal_hook::consts::SIGHUP;
 
 use super::agent::Agent;
 use super::log::Log;
@@ -19,36 +18,42 @@ use super::settings::{Settings, Sources};
 use super::view::TimedView;
 use super::{folders, metrics};
 use crate::control::{listener, socket};
+use crate::os::signals::{Hangup, Signals};
+use crate::os::tasks::Tasks;
 use crate::os::thread::lock;
-use crate::os::{self, heap, limits};
+use crate::os::{heap, limits};
 use crate::output::{Lines, Recorder};
-use crate::tuning::Store;
+use crate::tuning::{Remarks, Store};
 
 const TRIM_EVERY: Duration = Duration::from_secs(10);
 
 /// Runs the service until a signal stops it. `sources` gave the `settings`, and a reload reads them again.
 pub fn run(sources: Sources, settings: Settings) -> Result<()> {
     heap::share();
-    let signals = catch_signals().context("cannot catch signals")?;
+    let (sender, signals) = mpsc::channel();
+    Signals::catch(Hangup::Reloads, move |signal| _ = sender.send(signal))?;
     let log = Log::start()?;
     limits::allow_more_files();
 
     // Whatever can refuse comes before whatever another agent would notice.
+    let plans = sources.plans(&settings)?;
     listener::check_socket(&settings.socket)?;
     let metrics = settings.metrics.map(metrics::Port::bind).transpose()?;
     folders::make_socket_folder(settings.socket.parent().unwrap_or(Path::new("/")))?;
     folders::make_state_folder(&settings.state())?;
-    let (store, flaws) = Store::open(&settings.state())?;
+    let mut remarks = Remarks::default();
+    let store = Store::open(&settings.state(), &mut remarks)?;
     let (listener, _name) = listener::listen(&settings.socket)?;
 
-    let agent = Arc::new(Agent::start(&settings, store)?);
-    flaws.into_iter().for_each(|flaw| agent.notice(flaw));
+    let agent = Arc::new(Agent::start(&settings, plans, store, remarks)?);
+    agent.save_expected();
     let view = TimedView::new(&agent.core);
     let mut daemon = Daemon {
         sources,
         settings,
         agent,
         view,
+        tasks: Tasks::new(RECORDED_TASKS, false),
         lines: Lines::default(),
         log,
         recorder: None,
@@ -75,28 +80,17 @@ pub fn run(sources: Sources, settings: Settings) -> Result<()> {
     Ok(())
 }
 
-fn catch_signals() -> Result<Receiver<i32>> {
-    let mut incoming = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
-    let (sender, signals) = mpsc::channel();
-    os::thread::spawn("signals", move || {
-        for signal in incoming.forever() {
-            // An agent that could not start may be stuck saying so, to a log that is full.
-            if sender.send(signal).is_err() {
-                let _ = emulate_default_handler(signal);
-            }
-        }
-    })?;
-    Ok(signals)
-}
-
 /// So many rings have a row of their own in a recorded frame, which bounds its size.
 const RECORDED_RINGS: usize = 10;
+/// And so many processes have their user and processor time there.
+const RECORDED_TASKS: usize = 16;
 
 struct Daemon {
     sources: Sources,
     settings: Settings,
     agent: Arc<Agent>,
     view: TimedView,
+    tasks: Tasks,
     lines: Lines,
     log: Log,
     recorder: Option<Recorder>,
@@ -144,10 +138,15 @@ impl Daemon {
     /// Takes a frame to the recording, the metrics and the log.
     fn frame(&mut self) {
         self.agent.check_postgres();
+        self.agent.save_expected();
+        self.agent.look_out(false);
         let mut frame = self.view.frame(&self.agent.core);
         lock(&self.agent.tally).add(&frame);
         if let Some(kernel) = &mut frame.kernel {
             kernel.keep_busiest_rings(RECORDED_RINGS);
+        }
+        if self.recorder.is_some() {
+            self.tasks.describe(&mut frame);
         }
         if let Some(recorder) = &mut self.recorder
             && let Some(news) = recorder.record(&frame)
@@ -208,6 +207,7 @@ impl Daemon {
             new.probes == self.settings.probes,
             "a change of probes takes a restart"
         );
+        let plans = self.sources.plans(&new)?;
         if new.metrics != self.settings.metrics {
             self.move_metrics(new.metrics)?;
         }
@@ -215,8 +215,12 @@ impl Daemon {
         if old.recording() != self.settings.recording() || self.recorder.is_none() {
             self.open_recording();
         }
-        if old.tune_workers != self.settings.tune_workers {
-            self.agent.resteer(&self.settings);
+        let has_same_profiles = lock(&self.agent.choices.plans).profiles() == plans.profiles();
+        let new = &self.settings;
+        if (old.tune_workers, &old.programs) != (new.tune_workers, &new.programs)
+            || !has_same_profiles
+        {
+            self.agent.retune(new, plans);
         }
         self.agent
             .share_names

@@ -10,14 +10,16 @@ use ringtune_bpf::Probes;
 use ringtune_model::kernel::Totals;
 use ringtune_model::stream::Stats;
 use ringtune_model::{Direction, KeySet, Observation, Policy, Probed, text};
-use uring_engine::tune::{Config, Tuner};
+use uring_engine::tune::Config;
 use uring_engine::wire::{Channel, HEARTBEAT, Order, Peer, Reply, Slice};
 
+use super::choices::Choices;
 use crate::collect::feed;
 use crate::os::process::{self, Handle};
 use crate::os::thread::lock;
 use crate::tuning::{
-    Driver, Group, Kind, Knees, Mode, Pin, Program, Store, Streams, Tunable, Tuned,
+    Group, Journal, Kind, Knees, Member, Mode, Pin, Program, Reporter, Setup, Streams, Tunable,
+    Tuned,
 };
 
 /// Fewer than root's connections, so that root's own embedders cannot keep `off` out.
@@ -29,6 +31,8 @@ const LARGEST_COUNT: u64 = 1 << 42;
 
 /// Every embedder that is connected. Each connection's thread steps its own driver.
 pub struct Embedders {
+    choices: Arc<Choices>,
+    journal: Arc<Journal>,
     mode: Mode,
     joined: u64,
     members: BTreeMap<u64, Arc<Embedder>>,
@@ -36,10 +40,8 @@ pub struct Embedders {
 
 /// One direction of one process.
 struct Embedder {
-    program: Program,
-    pid: u32,
     direction: Direction,
-    driver: Mutex<Driver<Remote>>,
+    member: Mutex<Member<Remote>>,
     commanded: Condvar,
 }
 
@@ -85,7 +87,6 @@ pub fn serve(
     channel: &mut Channel,
     peer: Peer,
     (direction, stock): (Direction, Policy),
-    store: &Store,
     probes: Option<&Probes>,
     knees: &Knees,
 ) -> Result<Infallible> {
@@ -106,9 +107,6 @@ pub fn serve(
         uid: peer.uid,
         name: name.unwrap_or_else(|| "unknown".into()),
     };
-    let mut config = Config::new(stock, KeySet::all());
-    config.seed = fastrand::u64(..);
-    let tuner = Tuner::new(config, store.memory(&program, direction));
     let remote = Remote {
         stock,
         policy: stock,
@@ -116,14 +114,7 @@ pub fn serve(
         commanded: false,
         stats: None,
     };
-    let embedder = Arc::new(Embedder {
-        program,
-        pid: peer.pid,
-        direction,
-        driver: Mutex::new(Driver::new(remote, tuner, Mode::Tuning)),
-        commanded: Condvar::new(),
-    });
-    let link = lock(all).join(&embedder)?;
+    let (link, embedder) = lock(all).join(remote, program, direction, peer.pid)?;
     let _membership = Membership(all, link);
     let mut streams = Streams::new(knees, peer.pid);
     embedder.tune(channel, kernel, |seen, interval| {
@@ -134,57 +125,86 @@ pub fn serve(
 }
 
 impl Embedders {
-    pub fn new() -> Self {
+    pub fn new(choices: &Arc<Choices>, journal: &Arc<Journal>) -> Self {
         Self {
+            choices: Arc::clone(choices),
+            journal: Arc::clone(journal),
             mode: Mode::Off,
             joined: 0,
             members: BTreeMap::new(),
         }
     }
 
-    fn join(&mut self, embedder: &Arc<Embedder>) -> Result<u64> {
+    /// Gives its link.
+    fn join(
+        &mut self,
+        remote: Remote,
+        program: Program,
+        direction: Direction,
+        pid: u32,
+    ) -> Result<(u64, Arc<Embedder>)> {
         ensure!(
             self.members.len() < MOST_EMBEDDERS,
             "the agent is tuning {MOST_EMBEDDERS} embedders, which is the limit"
         );
-        embedder.command(|driver| driver.set_mode(self.mode));
+        let reporter = Reporter::new(&self.journal, program, direction, pid);
+        let setup = self.setup(&reporter, remote.stock);
+        let embedder = Arc::new(Embedder {
+            direction,
+            member: Mutex::new(Member::new(remote, pid, reporter, setup, self.mode)),
+            commanded: Condvar::new(),
+        });
         self.joined += 1;
-        self.members.insert(self.joined, Arc::clone(embedder));
-        Ok(self.joined)
+        self.members.insert(self.joined, Arc::clone(&embedder));
+        Ok((self.joined, embedder))
+    }
+
+    fn setup(&self, reporter: &Reporter, stock: Policy) -> Setup {
+        let auto = Config::new(stock, KeySet::all());
+        (self.choices).setup(reporter.program(), reporter.direction(), auto)
+    }
+
+    /// Gives every embedder a new tuner, under changed settings.
+    pub fn retune(&self) {
+        for embedder in self.members.values() {
+            embedder.command(|member| {
+                let setup = self.setup(member.reporter(), member.driver.thing.stock);
+                member.retune(setup, self.mode);
+            });
+        }
     }
 }
 
 impl Group for Embedders {
     fn set_mode(&mut self, mode: Mode) {
         self.mode = mode;
-        for member in self.members.values() {
-            member.command(|driver| driver.set_mode(mode));
+        for embedder in self.members.values() {
+            embedder.command(|member| member.set_mode(mode));
         }
     }
 
     fn pin(&mut self, link: Option<u64>, pin: &Pin) -> Result<String> {
-        let member = link.and_then(|link| self.members.get(&link));
-        let member = member.context("that program has left")?;
-        member.command(|driver| driver.pin(pin))?;
-        Ok(text::safe(&member.name()))
+        let embedder = link.and_then(|link| self.members.get(&link));
+        embedder
+            .context("that program has left")?
+            .command(|member| {
+                member.pin(pin)?;
+                Ok(text::safe(&member.reporter().name()))
+            })
     }
 
     fn tuned(&self) -> Vec<Tuned> {
-        let tuned = |(&link, member): (&u64, &Arc<Embedder>)| {
-            let driver = lock(&member.driver);
-            let mut subject = driver.subject(member.name(), member.direction, "auto");
-            subject.stream.clone_from(&driver.thing.stats);
-            Tuned::new(member.program.clone(), member.pid, Some(link), subject)
+        let tuned = |(&link, embedder): (&u64, &Arc<Embedder>)| {
+            let member = lock(&embedder.member);
+            let mut tuned = member.tuned(Some(link));
+            tuned.subject.stream.clone_from(&member.driver.thing.stats);
+            tuned
         };
         self.members.iter().map(tuned).collect()
     }
 }
 
 impl Embedder {
-    fn name(&self) -> String {
-        format!("{} {}", self.program.name, self.pid)
-    }
-
     fn tune(
         &self,
         channel: &mut Channel,
@@ -194,16 +214,16 @@ impl Embedder {
         let (mut last, mut shown) = (kernel().unwrap_or_default(), None::<Instant>);
         loop {
             let (policy, slice) = {
-                let mut driver = lock(&self.driver);
+                let driver = &mut lock(&self.member).driver;
                 driver.thing.commanded = false;
                 (driver.thing.policy, driver.slice())
             };
             channel.send(&Reply::Ok(Order::Apply(policy)))?;
             let wait = slice.map_or(SHOW_EVERY, |slice| slice.min(HEARTBEAT));
-            let is_calm = |driver: &mut Driver<Remote>| !driver.thing.commanded;
+            let is_calm = |member: &mut Member<Remote>| !member.driver.thing.commanded;
             drop(
                 self.commanded
-                    .wait_timeout_while(lock(&self.driver), wait, is_calm),
+                    .wait_timeout_while(lock(&self.member), wait, is_calm),
             );
 
             let show = shown.is_none_or(|shown| shown.elapsed() >= SHOW_EVERY);
@@ -221,18 +241,19 @@ impl Embedder {
             if show {
                 shown = Some(Instant::now());
             }
-            let mut driver = lock(&self.driver);
-            driver.thing.stats = stats.or(driver.thing.stats.take());
-            driver.thing.seen = Some(seen);
-            driver.step();
+            let mut member = lock(&self.member);
+            member.add_load(seen.bytes);
+            let remote = &mut member.driver.thing;
+            (remote.stats, remote.seen) = (stats.or(remote.stats.take()), Some(seen));
+            member.step();
         }
     }
 
-    fn command<T>(&self, act: impl FnOnce(&mut Driver<Remote>) -> T) -> T {
-        let mut driver = lock(&self.driver);
-        driver.thing.commanded = true;
+    fn command<T>(&self, act: impl FnOnce(&mut Member<Remote>) -> T) -> T {
+        let mut member = lock(&self.member);
+        member.driver.thing.commanded = true;
         self.commanded.notify_all();
-        act(&mut driver)
+        act(&mut member)
     }
 }
 

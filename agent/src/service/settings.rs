@@ -11,13 +11,17 @@ use ringtune_model::{text, units};
 use toml::de::{DeTable, DeValue};
 use uring_engine::Link;
 
+use super::programs::{self, Plans, Tables};
 use crate::collect::Probing;
 use crate::output::SMALLEST_LIMIT_BYTES;
+use crate::tuning::Program;
 
-const STATE: &str = "/var/lib/ringtune";
+pub const STATE: &str = "/var/lib/ringtune";
 const LARGEST_FILE_BYTES: u64 = 64 << 10;
 /// What `sockaddr_un` holds.
 const LONGEST_SOCKET_BYTES: usize = 107;
+/// The key whose tables are those of single programs.
+const PROGRAM: &str = "program";
 const KEYS: [&str; 10] = [
     "socket",
     "state",
@@ -64,6 +68,7 @@ pub struct Settings {
     pub save_interval: Duration,
     pub tune_workers: bool,
     pub probes: Probing,
+    pub programs: Tables,
 }
 
 impl Default for Settings {
@@ -79,6 +84,7 @@ impl Default for Settings {
             save_interval: Duration::from_secs(60),
             tune_workers: false,
             probes: Probing::Light,
+            programs: Tables::default(),
         }
     }
 }
@@ -112,22 +118,31 @@ impl Sources {
         );
         Ok(settings)
     }
+
+    /// Reads the profiles that `settings` name.
+    pub fn plans(&self, settings: &Settings) -> Result<Plans> {
+        let config = std::path::absolute(self.config.as_deref().unwrap_or(Path::new(".")))?;
+        let plans = settings.programs.plans(config.parent().unwrap_or(&config));
+        plans.with_context(|| format!("configuration {}", text::path(&config)))
+    }
 }
 
 impl Settings {
+    /// Those of an agent that was given only these options.
+    pub fn at(socket: Option<&Path>, state: Option<&Path>) -> Result<Self> {
+        let sources = Sources {
+            socket: socket.map(Into::into),
+            state: state.map(Into::into),
+            ..Sources::default()
+        };
+        sources.load()
+    }
+
     /// Reads a configuration, with its keys in any letter case. An error names the line.
     pub fn parse(source: &str) -> Result<Self> {
-        let line = |offset: usize| {
-            source
-                .bytes()
-                .take(offset)
-                .filter(|&byte| byte == b'\n')
-                .count()
-                + 1
-        };
         let table = DeTable::parse(source).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            let number = line(offset);
+            let number = line(source, offset);
             match source
                 .lines()
                 .nth(number - 1)
@@ -140,36 +155,37 @@ impl Settings {
                 ),
             }
         })?;
-        let (mut settings, mut given) = (Self::default(), Vec::new());
-        for (name, value) in table.get_ref() {
-            let key = name.get_ref().trim().to_lowercase().replace('-', "_");
-            let set = match given.contains(&key) {
-                true => Err(anyhow!("{key} is given twice; remove one")),
-                false => settings.set(&key, value.get_ref()),
-            };
-            set.with_context(|| format!("line {}", line(name.span().start)))?;
-            given.push(key);
+        let mut settings = Self::default();
+        let keys = [&KEYS[..], &programs::KEYS, &[PROGRAM]].concat();
+        for (line, key, value) in entries(source, table.get_ref(), &keys)? {
+            match key {
+                PROGRAM => settings.set_programs(source, line, value)?,
+                _ => with_text(line, key, value, |text| settings.set_from_text(key, text))?,
+            }
         }
+        settings.programs = settings.programs.completed()?;
         Ok(settings)
     }
 
-    fn set(&mut self, key: &str, value: &DeValue) -> Result<()> {
-        if !KEYS.contains(&key) {
-            bail!(
-                "unknown key `{}`; the nearest valid key is `{}`",
-                text::excerpt(key),
-                text::nearest(key, KEYS)
+    fn set_programs(&mut self, source: &str, first_line: usize, value: &DeValue) -> Result<()> {
+        let no_table = |line| anyhow!("line {line}: give a program's keys under [{PROGRAM}.NAME]");
+        for (name, keys) in value.as_table().ok_or_else(|| no_table(first_line))? {
+            let (line, name) = (line(source, name.span().start), name.get_ref());
+            let keys = keys.get_ref().as_table().ok_or_else(|| no_table(line))?;
+            let mut table = programs::Table::default();
+            for (line, key, value) in entries(source, keys, &programs::KEYS)? {
+                with_text(line, key, value, |text| table.set(key, text))?;
+            }
+            ensure!(
+                self.programs
+                    .named
+                    .insert(Program::plain_name(name), table)
+                    .is_none(),
+                "line {line}: {} has two tables, since only 15 bytes of a name count, in any letter case; remove one",
+                text::excerpt(name)
             );
         }
-        let value = match value {
-            DeValue::String(text) => text.trim().to_owned(),
-            DeValue::Integer(number) => number.to_string(),
-            DeValue::Boolean(flag) => flag.to_string(),
-            _ => {
-                bail!("{key} takes one value, in quotes unless it is true, false or a whole number")
-            }
-        };
-        self.set_from_text(key, &value).context(key.to_owned())
+        Ok(())
     }
 
     fn set_from_text(&mut self, key: &str, value: &str) -> Result<()> {
@@ -194,7 +210,8 @@ impl Settings {
                 let neither = |_| anyhow!("`{}` is neither full nor light", text::excerpt(value));
                 self.probes = clap::ValueEnum::from_str(value, true).map_err(neither)?;
             }
-            _ => self.tune_workers = flag(value)?,
+            "tune_workers" => self.tune_workers = flag(value)?,
+            _ => self.programs.all.set(key, value)?,
         }
         Ok(())
     }
@@ -255,8 +272,62 @@ impl fmt::Display for Settings {
             self.interval, self.save_interval
         )?;
         writeln!(f, "probes = \"{}\"", self.probes.name())?;
-        writeln!(f, "tune_workers = {}", self.tune_workers)
+        writeln!(f, "tune_workers = {}", self.tune_workers)?;
+        self.programs.fmt(f)
     }
+}
+
+fn line(source: &str, offset: usize) -> usize {
+    let before = source.bytes().take(offset);
+    before.filter(|&byte| byte == b'\n').count() + 1
+}
+
+/// The line, key and value of each entry of a table, whose keys must be among `keys`.
+fn entries<'a, 'i>(
+    source: &str,
+    table: &'a DeTable<'i>,
+    keys: &[&'static str],
+) -> Result<Vec<(usize, &'static str, &'a DeValue<'i>)>> {
+    let mut entries = Vec::new();
+    for (name, value) in table {
+        let line = line(source, name.span().start);
+        let name = name.get_ref().trim().to_lowercase().replace('-', "_");
+        let Some(&key) = keys.iter().find(|key| **key == name) else {
+            ensure!(
+                !KEYS.contains(&&*name),
+                "line {line}: {name} holds for the whole agent; move it above the first [{PROGRAM}.NAME]"
+            );
+            bail!(
+                "line {line}: unknown key `{}`; the nearest valid key is `{}`",
+                text::excerpt(&name),
+                text::nearest(&name, keys.iter().copied())
+            );
+        };
+        ensure!(
+            key == PROGRAM || entries.iter().all(|(_, given, _)| *given != key),
+            "line {line}: {key} is given twice; remove one"
+        );
+        entries.push((line, key, value.get_ref()));
+    }
+    Ok(entries)
+}
+
+/// Passes a single value to `set`, as text.
+fn with_text(
+    line: usize,
+    key: &str,
+    value: &DeValue,
+    set: impl FnOnce(&str) -> Result<()>,
+) -> Result<()> {
+    let text = match value {
+        DeValue::String(text) => text.trim().to_owned(),
+        DeValue::Integer(number) => number.to_string(),
+        DeValue::Boolean(flag) => flag.to_string(),
+        _ => bail!(
+            "line {line}: {key} takes one value, in quotes unless it is true, false or a whole number"
+        ),
+    };
+    set(&text).with_context(|| format!("line {line}: {key}"))
 }
 
 /// An address to listen at. It takes no host name, since looking one up can hang.
@@ -286,7 +357,7 @@ fn absolute(text: &str) -> Result<PathBuf> {
     Ok(text.into())
 }
 
-fn flag(text: &str) -> Result<bool> {
+pub(super) fn flag(text: &str) -> Result<bool> {
     match text.to_lowercase().as_str() {
         "true" | "on" => Ok(true),
         "false" | "off" => Ok(false),
@@ -314,9 +385,13 @@ mod tests {
     #[test]
     fn the_packaged_file_shows_every_key_at_its_default() {
         let packaged = include_str!("../../../packaging/agent.toml");
-        assert_eq!(Settings::parse(packaged).unwrap(), Settings::default());
+        assert_eq!(
+            Settings::parse(packaged).unwrap().to_string(),
+            Settings::default().to_string()
+        );
         assert!(
             KEYS.iter()
+                .chain(&programs::KEYS)
                 .all(|key| packaged.contains(&format!("{key} = ")))
         );
     }
@@ -345,6 +420,54 @@ mod tests {
         assert!(refusal("record\u{a0}= true").contains("no-break space"));
         assert!(refusal("state = 'here'").contains("starts with /"));
         assert!(refusal("\n\ninterval = ").starts_with("line 3: "));
+    }
+
+    #[test]
+    fn a_programs_table_takes_what_it_leaves_out_from_the_top() {
+        let source = "max_p99 = '5ms'\nobserve = true\n\
+                      [Program.' A-Very-Long-Program-Name']\nObserve = 'off'\npolicy = ' PG19 '\n\
+                      [program.db]\nmax-cpu-per-gib = '1 s'";
+        let shown = Settings::parse(source).unwrap().to_string();
+        assert!(
+            shown.ends_with(
+                "[program.\"a-very-long-pro\"]\npolicy = \"pg19\"\nobserve = false\n\
+             max_p99 = \"none\"\nmax_cpu_per_gib = \"none\"\n\n\
+             [program.\"db\"]\npolicy = \"auto\"\nobserve = true\n\
+             max_p99 = \"5ms\"\nmax_cpu_per_gib = \"1s\"\n"
+            ),
+            "{shown}"
+        );
+        assert_eq!(Settings::parse(&shown).unwrap().to_string(), shown);
+    }
+
+    #[test]
+    fn a_mistake_about_programs_is_told_with_its_cause() {
+        for (source, cause) in [
+            (
+                "policy = 'fast'",
+                "line 1: policy: no policy is called `fast`",
+            ),
+            (
+                "policy = 'pg19'\nmax_p99 = '1ms'",
+                "max_p99 is for the tuner",
+            ),
+            (
+                "policy = 'pg19'\n[program.db]\nmax_p99 = '1ms'",
+                "[program.db]: max_p99 is for",
+            ),
+            (
+                "[program.db]\nrecord = false",
+                "line 2: record holds for the whole agent",
+            ),
+            ("[program.db]\n[program.DB]", "has two tables"),
+            (
+                "[program]\npolicy = 'async'",
+                "line 2: give a program's keys under",
+            ),
+            ("[programs.db]", "the nearest valid key is `program`"),
+        ] {
+            assert!(refusal(source).contains(cause), "{}", refusal(source));
+        }
     }
 
     #[test]

@@ -4,7 +4,7 @@
 //! says how much of it the process spent wanting more: only then does a rate tell of the policy.
 
 use ringtune_model::kernel::Totals;
-use ringtune_model::{Direction, Observation};
+use ringtune_model::{Direction, Histogram, Observation};
 
 use crate::collect::feed;
 
@@ -28,11 +28,14 @@ pub struct Look {
 pub trait Process {
     fn is_busy(&self) -> bool;
     fn cpu_ns(&self) -> Option<u64>;
+    /// The latencies of its requests so far, if they are wanted.
+    fn latency(&self) -> Option<Histogram>;
 }
 
 struct Slice {
     start: Look,
     cpu_ns: Option<u64>,
+    latency: Option<Box<Histogram>>,
     looks: u32,
     busy_looks: u32,
 }
@@ -75,6 +78,7 @@ impl Meter {
         let open = |cpu_ns| Slice {
             start: now,
             cpu_ns,
+            latency: process.latency().map(Box::new),
             looks: 0,
             busy_looks: 0,
         };
@@ -90,6 +94,11 @@ impl Meter {
         }
         let cpu_ns = process.cpu_ns();
         let mut seen = slice.observation(&now, cpu_ns);
+        let latency = slice
+            .latency
+            .as_ref()
+            .and_then(|then| Some(process.latency()?.since(then)));
+        seen.p99_ns = latency.and_then(|latency| latency.quantile(0.99));
         // The looks see only the first thread, so processor time stands in for the others.
         let running = seen.cpu_ns.unwrap_or(0) as f64 / elapsed_ns.max(1) as f64;
         let looks = f64::from(slice.looks);
@@ -141,6 +150,11 @@ impl Slice {
             .zip(self.cpu_ns)
             .map(|(end, start)| end.saturating_sub(start));
         feed::add(&mut seen, &totals, Direction::Read);
+        // NFS and FUSE have no block device, so only the misses tell that reads are cold.
+        if reads.block_requests == 0 {
+            let missed = reads.cache_misses as f64 * reads.mean_size().unwrap_or_default();
+            seen.device_bytes = Some(missed as u64);
+        }
         seen
     }
 }
@@ -159,6 +173,10 @@ mod tests {
         }
 
         fn cpu_ns(&self) -> Option<u64> {
+            None
+        }
+
+        fn latency(&self) -> Option<Histogram> {
             None
         }
     }

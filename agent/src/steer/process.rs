@@ -51,32 +51,9 @@ fn key(pid: u32) -> Option<u64> {
     Some(u64::from(own_pid) | namespace << 32)
 }
 
-pub fn name(pid: u32) -> String {
-    let name = fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
-    String::from_utf8_lossy(name.strip_suffix(b"\n").unwrap_or(&name)).into_owned()
-}
-
 /// Whether its first thread is running, ready to run or waiting for a device.
 pub fn is_busy(pid: u32) -> bool {
     let stat = fs::read(format!("/proc/{pid}/task/{pid}/stat")).unwrap_or_default();
     let after_name = stat.rsplit(|byte| *byte == b')').next();
     matches!(after_name, Some([b' ', b'R' | b'D', ..]))
-}
-
-/// The processor time that it has used, that of its kernel workers included.
-#[expect(unsafe_code, reason = "rustix has no call for another process's clock")]
-pub fn cpu_ns(pid: u32) -> Option<u64> {
-    let (mut clock, mut time) = (
-        0,
-        libc::timespec {
-            tv_sec: 0,
-            tv_nsec: 0,
-        },
-    );
-    // SAFETY: each call writes only through its last argument, which points to a local.
-    let read = unsafe {
-        libc::clock_getcpuclockid(pid.try_into().ok()?, &raw mut clock) == 0
-            && libc::clock_gettime(clock, &raw mut time) == 0
-    };
-    read.then(|| time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
 }

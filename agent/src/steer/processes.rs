@@ -1,6 +1,5 @@
 //! The processes that are being steered, each with a tuner of its own.
 
-use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -14,16 +13,19 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::meter::Look;
 use super::process::{self, Standing};
-use super::report::History;
-use super::steered::{Shared, Steered};
-use super::terms::{self, STOCK};
-use super::{PolicyFile, Summary, Terms, Untouched, tasks};
+use super::remarks::Remarks;
+use super::steered::Steered;
+use super::terms::{self, Rules, STOCK};
+use super::{PolicyFile, Terms, tasks};
 use crate::collect::Collector;
+use crate::os::process::cpu_ns;
 use crate::os::thread::lock;
-use crate::tuning::{Driver, Group, Mode, Pin, Program, Tuned};
+use crate::tuning::{Group, Journal, Member, Mode, Pin, Program, Reporter, Setup, Tuned};
 
 /// However many processes there are, the loop rests this many times as long as it works.
 const REST_FACTOR: u32 = 60;
+/// The policy file's heartbeat lasts for nearly twice this.
+const LONGEST_REST: Duration = Duration::from_secs(1);
 /// While nobody reads, the processes get a look only this often.
 const IDLE_LOOK: Duration = Duration::from_secs(2);
 const SHORTEST_WAIT: Duration = Duration::from_millis(2);
@@ -38,22 +40,28 @@ const SECOND_LOOK_NS: u64 = 1_500_000_000;
 /// Light probes are kept from resting for this long, beyond the slice that a tuner waits for.
 const HOLD: Duration = Duration::from_millis(50);
 const MOST_SUBJECTS: usize = 16;
-const MOST_UNTOUCHED: usize = 32;
+/// So many processes have their limits on tasks read in a window. The library reads its own too.
+const LIMITS_READ: usize = 8;
 
 /// A process that has read.
+#[derive(Default)]
 struct Reader {
     submitted: u64,
     read_at_ns: u64,
-    /// When to find out whether it can be steered.
-    inspect_at_ns: Option<u64>,
-    driver: Option<Driver<Steered>>,
-    /// Its tuner's trials and changes, as far as the history has them.
-    counted: (u64, u64),
+    /// When to find out whether it can be steered, and how often that has been done.
+    inspect_at_ns: u64,
+    inspections: u8,
+    limits_read_at_ns: u64,
+    member: Option<Member<Steered>>,
 }
 
 /// Steers every process that maps a policy file. Dropping it returns them all to stock behaviour.
 pub struct Processes {
-    shared: Arc<Mutex<Shared>>,
+    file: Arc<Mutex<PolicyFile>>,
+    terms: Terms,
+    /// They hold in every process, those that start later included.
+    pins: Vec<Pin>,
+    journal: Arc<Journal>,
     collector: Collector,
     mode: Mode,
     started: Instant,
@@ -66,15 +74,9 @@ pub struct Processes {
     readers: BTreeMap<u32, Reader>,
     /// The end of the last window, the host's idle time then, and the cores that were idle in it.
     load: (u64, Option<u64>, Option<f64>),
-    latest: Policy,
-    history: History,
-    tuned: u64,
-    /// The first few processes that cannot be steered.
-    pub untouched: Vec<Untouched>,
-    /// Why reads that a policy picks are not handed over, oldest first.
-    pub warnings: Vec<String>,
-    /// How many of them have been taken as news.
-    warned: usize,
+    /// How many processes have been steered.
+    pub admitted: u64,
+    pub remarks: Remarks,
 }
 
 impl Processes {
@@ -82,18 +84,19 @@ impl Processes {
     ///
     /// The caller takes a snapshot of the probes every second or so, which is how they learn that
     /// a process has ended.
-    pub fn new(file: PolicyFile, terms: Terms, collector: &Collector) -> Self {
-        let late = |why| {
-            format!(
-                "{why}, so only PostgreSQL's reads are handed over: another program might close one first"
-            )
-        };
+    pub fn new(
+        file: PolicyFile,
+        terms: Terms,
+        collector: &Collector,
+        journal: &Arc<Journal>,
+    ) -> Self {
         file.beat();
         Self {
-            warnings: file.late_lookup().map(late).into_iter().collect(),
-            warned: 0,
-            latest: terms.config.start,
-            shared: Arc::new(Mutex::new(Shared { file, terms })),
+            remarks: Remarks::new(file.late_lookup()),
+            file: Arc::new(Mutex::new(file)),
+            terms,
+            pins: Vec::new(),
+            journal: Arc::clone(journal),
             collector: collector.clone(),
             mode: Mode::Off,
             started: Instant::now(),
@@ -102,9 +105,7 @@ impl Processes {
             unwatched_ns: 0,
             readers: BTreeMap::new(),
             load: (0, idle_ns(), None),
-            history: History::default(),
-            tuned: 0,
-            untouched: Vec::new(),
+            admitted: 0,
         }
     }
 
@@ -116,7 +117,7 @@ impl Processes {
         let reading = processes
             .iter()
             .filter(|(pid, totals)| **pid != 0 && totals.reads.submitted > 0);
-        let waits = reading.filter_map(|(&pid, &totals)| self.attend(pid, Look { at_ns, totals }));
+        let waits = reading.filter_map(|(&pid, totals)| self.attend(pid, at_ns, totals));
         let usual = if at_ns < ALERT_NS {
             ALERT_WAIT
         } else {
@@ -125,77 +126,61 @@ impl Processes {
         waits.fold(usual, Duration::min)
     }
 
-    fn attend(&mut self, pid: u32, now: Look) -> Option<Duration> {
-        let first = !self.readers.contains_key(&pid);
-        let new = || Reader {
-            submitted: 0,
-            read_at_ns: 0,
-            inspect_at_ns: Some(0),
-            driver: None,
-            counted: (0, 0),
-        };
-        let mut reader = self.readers.entry(pid).or_insert_with(new);
-        if reader.submitted != now.totals.reads.submitted {
-            (reader.submitted, reader.read_at_ns) = (now.totals.reads.submitted, now.at_ns);
-            if reader
-                .inspect_at_ns
-                .is_some_and(|due_ns| now.at_ns >= due_ns)
-            {
-                let driver = self.admit(pid);
+    fn attend(&mut self, pid: u32, at_ns: u64, totals: &Totals) -> Option<Duration> {
+        let mut reader = self.readers.entry(pid).or_default();
+        if reader.submitted != totals.reads.submitted {
+            (reader.submitted, reader.read_at_ns) = (totals.reads.submitted, at_ns);
+            if reader.member.is_none() && reader.inspections < 2 && at_ns >= reader.inspect_at_ns {
+                let member = self.admit(pid);
                 reader = self.readers.get_mut(&pid)?;
-                reader.inspect_at_ns =
-                    (first && driver.is_none()).then_some(now.at_ns + SECOND_LOOK_NS);
-                reader.driver = driver;
+                reader.inspections += 1;
+                (reader.inspect_at_ns, reader.limits_read_at_ns) = (at_ns + SECOND_LOOK_NS, at_ns);
+                reader.member = member;
             }
         }
-        let driver = reader.driver.as_mut()?;
-        (driver.thing.now, driver.thing.idle_cores) = (now, self.load.2);
-        if let Some(seen) = driver.step() {
-            let status = driver.tuner().status();
-            if seen.ios > 0 {
-                self.latest = status.incumbent;
-                // A trial compares slices that follow one another, so no rest may part them.
-                if matches!(status.activity, Activity::Trying | Activity::Watching)
-                    && let Some((probes, slice)) = self.collector.probes().zip(driver.slice())
-                {
-                    probes.hold(HOLD + slice);
-                }
-            }
-            self.history
-                .take_in(pid, now.at_ns, &mut reader.counted, status);
+        let member = reader.member.as_mut()?;
+        let (steered, totals) = (&mut member.driver.thing, *totals);
+        let bytes = (totals.reads.bytes).saturating_sub(steered.now.totals.reads.bytes);
+        (steered.now, steered.idle_cores) = (Look { at_ns, totals }, self.load.2);
+        member.add_load(bytes);
+        let stepped = member.step().filter(|(seen, _)| seen.ios > 0);
+        let slice = member.driver.slice()?;
+        // A trial compares slices that follow one another, so no rest may part them.
+        if let Some((_, Activity::Trying | Activity::Watching)) = stepped {
+            (self.collector.probes()).inspect(|probes| probes.hold(HOLD + slice));
         }
-        let slice = driver.slice()?;
-        match driver.thing.meter.is_measuring() {
+        match member.driver.thing.meter.is_measuring() {
             true => Some(slice.clamp(SHORTEST_WAIT, ALERT_WAIT)),
-            false => (now.at_ns - reader.read_at_ns < ALERT_NS).then_some(ALERT_WAIT),
+            false => (at_ns - reader.read_at_ns < ALERT_NS).then_some(ALERT_WAIT),
         }
     }
 
-    fn admit(&mut self, pid: u32) -> Option<Driver<Steered>> {
-        let standing = process::standing(pid, lock(&self.shared).file.identity());
+    fn admit(&mut self, pid: u32) -> Option<Member<Steered>> {
+        let standing = process::standing(pid, lock(&self.file).identity());
+        let program = Program::steered(pid)?;
         let reason = match standing {
             Standing::Ended => return None,
             Standing::Untouched(reason) => reason,
             Standing::Steerable(key) => {
                 // No two running processes have one key, so one that has this key has ended.
                 for reader in self.readers.values_mut() {
-                    reader.driver.take_if(|driver| driver.thing.key == key);
+                    reader
+                        .member
+                        .take_if(|member| member.driver.thing.key == key);
                 }
-                if let Some(process) = Steered::new(&self.shared, key, pid) {
-                    warn_of_limit(&process, &mut self.warnings);
-                    self.untouched.retain(|process| process.pid != pid);
-                    self.tuned += 1;
-                    return Some(Driver::new(process, self.terms().tuner(pid), self.mode));
+                let setup = self.setup_of(&program, pid);
+                let rules = Rules::new(&self.terms, &setup);
+                if let Some(mut process) = Steered::new(&self.file, key, pid, rules) {
+                    process.timed_by = setup.config.max_p99.map(|_| self.collector.clone());
+                    self.remarks.note_steered(&process);
+                    self.admitted += 1;
+                    let reporter = Reporter::new(&self.journal, program, Direction::Read, pid);
+                    return Some(Member::new(process, pid, reporter, setup, self.mode));
                 }
                 "the policy file has no room for it, so it has the default policy"
             }
         };
-        if self.untouched.len() < MOST_UNTOUCHED
-            && self.untouched.iter().all(|process| process.pid != pid)
-        {
-            let name = process::name(pid);
-            self.untouched.push(Untouched { pid, name, reason });
-        }
+        self.remarks.note_untouched(pid, program.name, reason);
         None
     }
 
@@ -209,64 +194,81 @@ impl Processes {
         };
         let idle_ns = idle_ns();
         self.load = (now_ns, idle_ns, cores(idle_ns, idle_then_ns));
+        let mut busy = Vec::new();
         for (&pid, reader) in &mut self.readers {
-            let Some(driver) = &mut reader.driver else {
+            let Some(member) = &mut reader.member else {
                 continue;
             };
-            let (steered, has_read) = (&mut driver.thing, reader.read_at_ns > then_ns);
-            let cpu_ns = has_read.then(|| process::cpu_ns(pid)).flatten();
+            let (steered, has_read) = (&mut member.driver.thing, reader.read_at_ns > then_ns);
+            let cpu_ns = has_read.then(|| cpu_ns(pid)).flatten();
             (steered.cores, steered.cpu_ns) =
                 (cores(cpu_ns, steered.cpu_ns).unwrap_or(1.0), cpu_ns);
-            if has_read {
-                steered.near_limit = tasks::near_limit(pid);
-                warn_of_limit(steered, &mut self.warnings);
-                driver.enforce();
-            }
+            busy.extend(has_read.then_some((&mut reader.limits_read_at_ns, &mut member.driver)));
+        }
+        busy.sort_by_key(|(read_at_ns, _)| **read_at_ns);
+        for (read_at_ns, driver) in busy.into_iter().take(LIMITS_READ) {
+            (*read_at_ns, driver.thing.near_limit) = (now_ns, tasks::near_limit(driver.thing.pid));
+            self.remarks.note_steered(&driver.thing);
+            driver.enforce();
         }
     }
 
-    fn drivers(&mut self) -> impl Iterator<Item = &mut Driver<Steered>> {
+    fn members(&mut self) -> impl Iterator<Item = &mut Member<Steered>> {
         self.readers
             .values_mut()
-            .filter_map(|reader| reader.driver.as_mut())
+            .flat_map(|reader| &mut reader.member)
     }
 
-    fn terms(&self) -> Terms {
-        lock(&self.shared).terms.clone()
+    fn setup_of(&self, program: &Program, pid: u32) -> Setup {
+        self.terms.pinned((self.terms.of)(program, pid), &self.pins)
     }
 
-    /// What the library applies for `policy` in a process that has no driver; `None` is stock.
-    fn rule(&self, policy: Policy) -> Option<Policy> {
-        self.terms().rule(policy).filter(|_| self.mode != Mode::Off)
+    fn default_setup(&self) -> Setup {
+        self.terms.pinned(self.terms.default.clone(), &self.pins)
     }
 
-    fn set_terms(&mut self, terms: Terms) {
-        let start = terms.config.start;
-        lock(&self.shared).terms = terms;
-        let default = self.rule(start);
-        lock(&self.shared).file.set_default(default.as_ref());
+    /// What the library applies, in a process that has not been found, when `learned` is the policy
+    /// for its load; `None` is stock.
+    pub fn rule(&self, learned: Option<Policy>) -> Option<Policy> {
+        let setup = self.default_setup();
+        let (start, movable) = (setup.config.start, setup.config.movable);
+        let policy = learned.map_or(start, |learned| start.with(&learned, movable));
+        let is_steered = self.mode != Mode::Off && !setup.is_observed;
+        Rules::new(&self.terms, &setup)
+            .rule(policy)
+            .filter(|_| is_steered)
+    }
+
+    fn post_default(&self) {
+        lock(&self.file).set_default(self.rule(None).as_ref());
     }
 
     /// Gives every process a new tuner, on these terms.
     pub fn retune(&mut self, terms: Terms) {
-        self.set_terms(terms.clone());
-        for (&pid, reader) in &mut self.readers {
-            reader.counted = (0, 0);
-            if let Some(driver) = &mut reader.driver {
-                driver.replace_tuner(terms.tuner(pid));
+        self.terms = terms;
+        self.post_default();
+        let mut readers = std::mem::take(&mut self.readers);
+        for (&pid, reader) in &mut readers {
+            if let Some(member) = &mut reader.member {
+                let setup = self.setup_of(member.reporter().program(), pid);
+                let steered = &mut member.driver.thing;
+                steered.rules = Rules::new(&self.terms, &setup);
+                steered.timed_by = setup.config.max_p99.map(|_| self.collector.clone());
+                member.retune(setup, self.mode);
             }
         }
+        self.readers = readers;
     }
 
-    /// The steered processes, starting with the one that read last. The probes take some seconds to
-    /// drop a process that has ended, and it must not be shown meanwhile.
-    fn running(&self) -> impl Iterator<Item = &Driver<Steered>> {
-        let mut readers: Vec<_> = self.readers.values().collect();
-        readers.sort_by_key(|reader| Reverse(reader.read_at_ns));
-        let drivers = readers
-            .into_iter()
-            .filter_map(|reader| reader.driver.as_ref());
-        drivers.filter(|driver| is_running(driver.thing.pid))
+    /// The steered processes, starting with the one that has read most lately. The probes take some
+    /// seconds to drop a process that has ended, and it must not be shown meanwhile.
+    fn running(&self) -> impl Iterator<Item = &Member<Steered>> {
+        let now = Instant::now();
+        let members = self.readers.values().flat_map(|reader| &reader.member);
+        let mut members = Vec::from_iter(members.map(|member| (member.load_at(now), member)));
+        members.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let members = members.into_iter().map(|(_, member)| member);
+        members.filter(|member| is_running(member.driver.thing.pid))
     }
 
     /// How many processes are steered, of which only some may be shown.
@@ -276,22 +278,15 @@ impl Processes {
 
     /// A subject for the processes that have not read yet.
     pub fn default_subject(&self, name: &str) -> Subject {
-        let terms = self.terms();
-        let mut subject = Subject::new(name, Direction::Read, STOCK);
+        let (setup, mut subject) = (
+            self.default_setup(),
+            Subject::new(name, Direction::Read, STOCK),
+        );
         (subject.policy_name, subject.policy) = match self.mode {
-            Mode::Off => ("off".into(), STOCK),
-            _ => (terms.name, terms.config.start),
+            Mode::Off => (Mode::STOCK.into(), STOCK),
+            _ => (setup.name, setup.config.start),
         };
         subject
-    }
-
-    pub fn summary(&self) -> Summary {
-        Summary {
-            policy: self.rule(self.latest),
-            tuner: self.history.clone(),
-            tuned: self.tuned,
-            untouched: self.untouched.clone(),
-        }
     }
 }
 
@@ -301,7 +296,7 @@ impl Group for Processes {
     }
 
     fn look(&mut self) {
-        lock(&self.shared).file.beat();
+        lock(&self.file).beat();
         let collector = self.collector.clone();
         let probes = collector.probes();
         if let Some(probes) = probes {
@@ -310,9 +305,9 @@ impl Group for Processes {
                 return;
             };
             if std::mem::replace(&mut self.unwatched_ns, unwatched_ns) != unwatched_ns {
-                self.drivers()
-                    .for_each(|driver| driver.thing.meter.interrupt());
-                if self.mode == Mode::Tuning && self.drivers().next().is_some() {
+                self.members()
+                    .for_each(|member| member.driver.thing.meter.interrupt());
+                if self.mode == Mode::Tuning && self.members().next().is_some() {
                     probes.hold(HOLD);
                 }
             }
@@ -330,68 +325,48 @@ impl Group for Processes {
             .try_into()
             .unwrap_or_default();
         let rest = worked.saturating_sub(self.pace.1) * REST_FACTOR;
-        self.pace = (wanted.max(rest).min(LONGEST_WAIT), worked);
+        // Finding a few processes takes a moment too, and that should not keep them waiting.
+        let rest = rest.min(LONGEST_WAIT).max(rest / 2).min(LONGEST_REST);
+        self.pace = (wanted.max(rest), worked);
     }
 
     /// It holds from each process's next submit call.
     fn set_mode(&mut self, mode: Mode) {
         self.mode = mode;
-        self.set_terms(self.terms());
-        self.drivers().for_each(|driver| driver.set_mode(mode));
+        self.post_default();
+        self.members().for_each(|member| member.set_mode(mode));
     }
 
-    /// A pin holds in every process, those that start later included.
     fn pin(&mut self, _: Option<u64>, pin: &Pin) -> Result<String> {
-        let (mut terms, key) = (self.terms(), pin.key);
-        terms::check(key, terms.allowed)?;
-        let config = &mut terms.config;
+        terms::check(pin.key, self.terms.allowed)?;
         if let Some(value) = &pin.value {
-            config.start.set(key, value)?;
-            config.movable = config.movable.without(key);
-            self.latest.set(key, value)?;
-            self.set_terms(terms);
-            self.drivers().try_for_each(|driver| driver.pin(pin))?;
+            Policy::default().set(pin.key, value)?;
+        }
+        self.pins.retain(|old| old.key != pin.key);
+        self.pins.push(pin.clone());
+        if pin.value.is_some() {
+            self.post_default();
+            let mut steered = self.members().filter(|member| !member.setup().is_observed);
+            steered.try_for_each(|member| member.pin(pin))?;
         } else {
-            config.movable = config.movable.iter().chain([key]).collect();
-            if config.explore {
-                config.start.set(key, &STOCK.get(key))?;
-            }
-            self.retune(terms);
+            self.retune(self.terms.clone());
         }
         Ok("every steered process".into())
     }
 
-    /// The few that read last.
+    /// The few that have read most lately.
     fn tuned(&self) -> Vec<Tuned> {
-        let mut drivers: Vec<_> = self.running().take(MOST_SUBJECTS).collect();
-        drivers.sort_by_key(|driver| driver.thing.pid);
-        let policy_name = self.terms().name;
-        let tuned = |driver: &Driver<Steered>| {
-            let (pid, program) = (driver.thing.pid, Program::steered(driver.thing.pid)?);
-            let subject = driver.subject(
-                format!("{} {pid}", program.name),
-                Direction::Read,
-                &policy_name,
-            );
-            Some(Tuned::new(program, pid, None, subject))
-        };
-        drivers.into_iter().filter_map(tuned).collect()
+        let shown = self.running().take(MOST_SUBJECTS);
+        let mut tuned = Vec::from_iter(shown.map(|member| member.tuned(None)));
+        tuned.sort_by_key(|tuned| tuned.pid);
+        tuned
+    }
+
+    fn all(&self) -> Vec<Tuned> {
+        self.running().map(|member| member.tuned(None)).collect()
     }
 
     fn take_news(&mut self) -> Vec<String> {
-        let told = std::mem::replace(&mut self.warned, self.warnings.len());
-        self.warnings[told..].to_vec()
-    }
-}
-
-/// Each limit on tasks gets one warning.
-fn warn_of_limit(process: &Steered, warnings: &mut Vec<String>) {
-    if let Some(limit) = process.near_limit
-        && !warnings.iter().any(|warning| warning.contains(limit))
-    {
-        warnings.push(format!(
-            "process {} is near {limit}; until that is raised, no read is handed over but those that it hands over itself",
-            process.pid
-        ));
+        self.remarks.take_news()
     }
 }

@@ -3,35 +3,39 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use ringtune_model::{Observation, Policy};
+use ringtune_model::{Histogram, Observation, Policy};
 
 use super::meter::{self, Look, Meter};
-use super::terms::STOCK;
-use super::{PolicyFile, Terms, process, tasks};
+use super::terms::{Rules, STOCK};
+use super::{PolicyFile, process, tasks};
+use crate::collect::Collector;
+use crate::os::process::cpu_ns;
 use crate::os::thread::lock;
-use crate::tuning::Tunable;
+use crate::tuning::{Tunable, host_ns};
 
-/// What all steered processes share.
-pub struct Shared {
-    pub file: PolicyFile,
-    pub terms: Terms,
-}
+/// A process, and the probes if its latencies are wanted.
+struct Pid<'a>(u32, Option<&'a Collector>);
 
-struct Pid(u32);
-
-impl meter::Process for Pid {
+impl meter::Process for Pid<'_> {
     fn is_busy(&self) -> bool {
         process::is_busy(self.0)
     }
 
     fn cpu_ns(&self) -> Option<u64> {
-        process::cpu_ns(self.0)
+        cpu_ns(self.0)
+    }
+
+    fn latency(&self) -> Option<Histogram> {
+        self.1?.probes().and(None) // LATENCY
     }
 }
 
 /// Dropping it puts the process back under the default policy.
 pub struct Steered {
-    shared: Arc<Mutex<Shared>>,
+    file: Arc<Mutex<PolicyFile>>,
+    pub(super) rules: Rules,
+    /// Present while its latency is under a bound.
+    pub timed_by: Option<Collector>,
     /// Its name in the policy file.
     pub key: u64,
     pub pid: u32,
@@ -49,10 +53,17 @@ pub struct Steered {
 
 impl Steered {
     /// Takes a slot in the policy file, if there is room.
-    pub fn new(shared: &Arc<Mutex<Shared>>, key: u64, pid: u32) -> Option<Self> {
-        let has_slot = lock(shared).file.reserve(key);
+    pub(super) fn new(
+        file: &Arc<Mutex<PolicyFile>>,
+        key: u64,
+        pid: u32,
+        rules: Rules,
+    ) -> Option<Self> {
+        let has_slot = lock(file).reserve(key);
         has_slot.then(|| Self {
-            shared: Arc::clone(shared),
+            file: Arc::clone(file),
+            rules,
+            timed_by: None,
             key,
             pid,
             meter: Meter::default(),
@@ -65,17 +76,16 @@ impl Steered {
     }
 
     fn post(&self, policy: Option<Policy>) {
-        let Shared { file, terms } = &*lock(&self.shared);
-        let rule = policy.and_then(|policy| terms.rule(policy));
-        file.set(self.key, rule.as_ref(), self.near_limit.is_some());
+        let rule = policy.and_then(|policy| self.rules.rule(policy));
+        lock(&self.file).set(self.key, rule.as_ref(), self.near_limit.is_some());
     }
 }
 
 impl Tunable for Steered {
     fn observe(&mut self, length: Duration) -> Option<Observation> {
-        let mut seen = self
-            .meter
-            .look(self.now, length.as_nanos() as u64, &Pid(self.pid))?;
+        let process = Pid(self.pid, self.timed_by.as_ref());
+        let mut seen = (self.meter).look(self.now, length.as_nanos() as u64, &process)?;
+        seen.host_ns = Some(host_ns());
         // Its own workers use spare cores, and its consumer needs one to itself.
         seen.spare_cores = self
             .idle_cores
@@ -98,6 +108,6 @@ impl Tunable for Steered {
 
 impl Drop for Steered {
     fn drop(&mut self) {
-        lock(&self.shared).file.remove(self.key);
+        lock(&self.file).remove(self.key);
     }
 }

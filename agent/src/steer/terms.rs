@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ringtune_model::{Key, KeySet, Policy};
-use uring_engine::tune::{Config, Memory, Tuner};
+use ringtune_model::{Direction, Key, KeySet, Policy};
+use uring_engine::tune::Config;
+
+use crate::tuning::{Pin, Program, Setup, words};
 
 /// To a tuner, this policy stands for the program's own flags, whatever they are. PostgreSQL 18's
 /// are these.
@@ -41,51 +43,70 @@ pub fn check(key: Key, allowed: KeySet) -> Result<()> {
     }
 }
 
+/// What a steered process does under `policy`, which is `None` for stock behaviour.
+pub fn describe(policy: Option<&Policy>) -> String {
+    policy.map_or("stock: the program's own flags".into(), |policy| {
+        words::hand_over(policy, Direction::Read)
+    })
+}
+
+/// Whether a tuner's `policy` stands for the program's own flags.
+pub fn is_stock(policy: &Policy) -> bool {
+    STOCK.with(policy, steerable(true)) == STOCK
+}
+
 /// Where the policies of steered processes come from.
 #[derive(Clone)]
 pub struct Terms {
-    /// What the user called the policy.
-    pub name: String,
-    /// Each process's tuner gets a copy.
-    pub config: Config,
-    /// The memory that a process's tuner shares with others, by its pid.
-    pub memory: Arc<dyn Fn(u32) -> Memory + Send + Sync>,
+    /// For a process that has not been found yet, and so could be of any program.
+    pub default: Setup,
+    /// For the process with this id, once it is found.
+    pub of: Arc<SetupOf>,
     /// The keys that may reach a program.
     pub allowed: KeySet,
 }
 
+type SetupOf = dyn Fn(&Program, u32) -> Setup + Send + Sync;
+
 impl Terms {
-    /// A `config` that does not explore, with an empty `memory`, is a fixed policy. The worker cap
-    /// is left alone unless `config` sets it or lets it move.
-    pub fn new(
-        name: &str,
-        config: Config,
-        memory: impl Fn(u32) -> Memory + Send + Sync + 'static,
-    ) -> Self {
-        let allowed =
-            steerable(config.movable.contains(Key::Workers) || config.start.workers.is_some());
+    /// `setup`, with the keys that the operator has pinned or released.
+    pub(super) fn pinned(&self, mut setup: Setup, pins: &[Pin]) -> Setup {
+        let config = &mut setup.config;
+        for Pin { key, value } in pins.iter().filter(|pin| self.allowed.contains(pin.key)) {
+            match value {
+                // It was checked when it was pinned.
+                Some(value) => drop(config.pin(*key, value)),
+                None => {
+                    config.release(*key);
+                    if config.explore {
+                        config.start = config.start.with(&STOCK, KeySet::from_iter([*key]));
+                    }
+                }
+            }
+        }
+        setup
+    }
+}
+
+/// How a tuner's policies become what the library applies.
+#[derive(Clone, Copy)]
+pub(super) struct Rules {
+    caps_workers: bool,
+    /// Otherwise [`STOCK`] was asked for by name, and means PostgreSQL 18's flags.
+    is_tuned: bool,
+}
+
+impl Rules {
+    pub fn new(terms: &Terms, setup: &Setup) -> Self {
         Self {
-            name: name.into(),
-            config,
-            memory: Arc::new(memory),
-            allowed,
+            caps_workers: terms.allowed.contains(Key::Workers),
+            is_tuned: setup.config.explore,
         }
     }
 
-    pub(super) fn tuner(&self, pid: u32) -> Tuner {
-        let mut config = self.config.clone();
-        config.seed = fastrand::u64(..);
-        Tuner::new(config, (self.memory)(pid))
-    }
-
-    /// What the library is to apply for `policy`; `None` is stock behaviour.
-    pub(super) fn rule(&self, mut policy: Policy) -> Option<Policy> {
-        if !self.allowed.contains(Key::Workers) {
-            policy.workers = None;
-        }
-        let is_stock = steerable(true)
-            .iter()
-            .all(|key| policy.get(key) == STOCK.get(key));
-        (!(is_stock && self.config.explore)).then_some(policy)
+    /// `None` is stock behaviour.
+    pub fn rule(self, mut policy: Policy) -> Option<Policy> {
+        policy.workers = policy.workers.filter(|_| self.caps_workers);
+        (!(self.is_tuned && is_stock(&policy))).then_some(policy)
     }
 }

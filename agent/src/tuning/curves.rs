@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use ringtune_model::curve::Curve;
 use ringtune_model::profile::{Entry, Machine};
-use ringtune_model::{Direction, Policy, Profile, Regime, Source};
+use ringtune_model::{Direction, Key, KeySet, Policy, Profile, Regime, Source};
 
+use super::Remarks;
 use super::knee::Knee;
 use super::store::escaped;
 
@@ -24,19 +25,20 @@ pub struct SavedCurves {
 }
 
 impl SavedCurves {
-    /// Reads the profiles of devices in `folder`. Gives a line for each that is left out.
-    pub fn open(folder: &Path) -> (Self, Vec<Curve>, Vec<String>) {
-        let (mut curves, mut flaws) = (Vec::new(), Vec::new());
+    /// Reads the profiles of devices in `folder`.
+    pub fn open(folder: &Path, remarks: &mut Remarks) -> (Self, Vec<Curve>) {
         let files = fs::read_dir(folder).into_iter().flatten().flatten();
         let ours = files.filter(|file| file.file_name().to_string_lossy().starts_with(PREFIX));
-        for file in ours.take(MOST_DEVICES) {
-            match Profile::load(file.path()) {
-                Ok(profile) => curves.extend(profile.curves),
-                Err(error) => flaws.push(format!("{error}; that device starts afresh")),
-            }
-        }
+        let load = |file: fs::DirEntry| remarks.load(&file.path(), "that device starts afresh");
+        let profiles = ours.take(MOST_DEVICES).filter_map(load);
+        let curves = profiles.flat_map(|profile| profile.curves).collect();
         let (folder, knees) = (folder.into(), BTreeMap::new());
-        (Self { folder, knees }, curves, flaws)
+        (Self { folder, knees }, curves)
+    }
+
+    /// Whether it has saved none.
+    pub fn is_empty(&self) -> bool {
+        self.knees.is_empty()
     }
 
     /// Saves the curves of each device whose knee is new. One failure stops no other.
@@ -69,7 +71,9 @@ fn profile(curves: &[Curve]) -> Profile {
         .map(|depth| {
             let mut policy = Policy::INLINE;
             policy.depth = depth;
-            Entry::new(Direction::Read, Regime::new(Source::Cold, 1), policy)
+            let mut entry = Entry::new(Direction::Read, Regime::new(Source::Cold, 1), policy);
+            entry.tried = Some(KeySet::from_iter([Key::Depth]));
+            entry
         });
     let mut machine = Machine::detect(None);
     (machine.device, machine.block_size) = (Some(curves[0].device.clone()), Some(BLOCK_BYTES));

@@ -68,6 +68,7 @@ impl Decider for Tuner {
 }
 
 /// Holds a key at a value. With none, it lets the key move again.
+#[derive(Clone)]
 pub struct Pin {
     pub key: Key,
     pub value: Option<String>,
@@ -89,6 +90,12 @@ impl<T: Tunable, D: Decider> Driver<T, D> {
 
     pub fn tuner(&self) -> &D {
         &self.tuner
+    }
+
+    /// Changes the tuner's terms, and puts its policy in force.
+    pub fn adjust(&mut self, change: impl FnOnce(&mut D)) {
+        change(&mut self.tuner);
+        self.enforce();
     }
 
     /// How long a slice should last. There is none to measure while the tuning is off.
@@ -142,8 +149,8 @@ impl<T: Tunable, D: Decider> Driver<T, D> {
         let status = subject.tuner.insert(self.tuner.status());
         subject.policy_name = policy_name.into();
         if self.mode == Mode::Off {
-            status.incumbent = self.thing.stock();
-            (subject.policy_name, subject.policy) = ("off".into(), status.incumbent);
+            (status.incumbent, status.gain) = (self.thing.stock(), None);
+            (subject.policy_name, subject.policy) = (Mode::STOCK.into(), status.incumbent);
         }
         subject
     }

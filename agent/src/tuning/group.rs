@@ -6,7 +6,7 @@ use anyhow::Result;
 use ringtune_model::frame::{Frame, Subject};
 use serde::{Deserialize, Serialize};
 
-use super::{Mode, Pin};
+use super::{Benefit, Mode, Pin};
 use crate::os::process;
 
 /// Finds the things of one kind, and keeps a [`Driver`](super::Driver) for each.
@@ -28,6 +28,16 @@ pub trait Group: Send {
 
     /// The things that are worth showing.
     fn tuned(&self) -> Vec<Tuned>;
+
+    /// Every one of its things.
+    fn all(&self) -> Vec<Tuned> {
+        self.tuned()
+    }
+
+    /// What it has done for the programs that have no tuner, and so are in no journal.
+    fn benefits(&self) -> Vec<Benefit> {
+        Vec::new()
+    }
 
     /// Adds to a frame what only this group knows.
     fn add_to(&self, _: &mut Frame) {}
@@ -54,6 +64,8 @@ pub struct Tuned {
     pub pid: u32,
     pub address: Address,
     pub subject: Subject,
+    /// What it has moved lately, if it is a [`Member`](super::Member), whose changes are in the journal.
+    pub load: Option<f64>,
 }
 
 impl Tuned {
@@ -63,12 +75,13 @@ impl Tuned {
             pid,
             address: Address { group: 0, link },
             subject,
+            load: None,
         }
     }
 }
 
 /// How a program opted in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Steered,
@@ -90,7 +103,7 @@ impl Kind {
 }
 
 /// The processes that learn together: those of one user with one name.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Program {
     pub kind: Kind,
     pub uid: u32,
@@ -99,6 +112,32 @@ pub struct Program {
 }
 
 impl Program {
+    /// The name of the program that loads the extension.
+    pub const POSTGRES: &str = "postgres";
+
+    /// A name as the kernel keeps it, in one letter case. Users' names for programs are compared so.
+    pub fn plain_name(name: &str) -> String {
+        const LONGEST_BYTES: usize = 15;
+        let name = name.trim().as_bytes();
+        String::from_utf8_lossy(&name[..name.len().min(LONGEST_BYTES)]).to_ascii_lowercase()
+    }
+
+    /// The name of its processes. The scans on a device are named after that too.
+    pub fn process_name(&self) -> &str {
+        match self.kind {
+            Kind::Hinted => Self::POSTGRES,
+            _ => &self.name,
+        }
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.kind, self.uid, self.process_name()) == (other.kind, other.uid, other.process_name())
+    }
+
+    pub fn is_called(&self, name: &str) -> bool {
+        Self::plain_name(&self.name) == Self::plain_name(name)
+    }
+
     pub fn steered(pid: u32) -> Option<Self> {
         process::identify(pid).map(|(name, uid)| Self {
             kind: Kind::Steered,

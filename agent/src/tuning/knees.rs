@@ -43,6 +43,23 @@ impl Knees {
         }
     }
 
+    /// Takes another host's curves for each device of which none is known.
+    pub fn import(&self, curves: &[Curve]) {
+        let (mut devices, mut saved) = (lock(&self.devices), lock(&self.saved));
+        for own in curves.chunk_by(|a, b| a.device == b.device) {
+            let name = &own[0].device;
+            match devices.get_mut(name) {
+                Some(Device { knee, .. }) => {
+                    if knee.curves(name).iter().all(|curve| curve.knee().is_none()) {
+                        *knee = Knee::new(own.into());
+                    }
+                }
+                None if saved.iter().any(|curve| curve.device == *name) => {}
+                None => saved.extend_from_slice(own),
+            }
+        }
+    }
+
     fn now_ns(&self) -> u64 {
         self.started.elapsed().as_nanos() as u64
     }

@@ -1,6 +1,6 @@
 //! What the agent keeps across restarts: its mode, and a profile for each program.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
@@ -9,12 +9,14 @@ use std::sync::Mutex;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
+use ringtune_model::curve::Curve;
 use ringtune_model::profile::{Entry, Machine};
 use ringtune_model::{Direction, Profile, text};
 use rustix::fs::OFlags;
 use uring_engine::tune::Memory;
 
-use super::{Kind, Mode, Program};
+use super::imports::Imports;
+use super::{Kind, Mode, Program, Remarks};
 use crate::os::thread::lock;
 
 /// Past this, the user with the most programs forgets the one that was started longest ago.
@@ -26,6 +28,7 @@ pub struct Store {
     mode_file: PathBuf,
     folder: PathBuf,
     _lock: File,
+    imports: Mutex<Imports>,
     /// By user, and the name of the file.
     programs: Mutex<BTreeMap<(u32, String), Learned>>,
     /// What each file that we read or wrote holds. Only a save waits for this, and for the disk.
@@ -36,14 +39,16 @@ pub struct Store {
 }
 
 struct Learned {
+    /// The name of its program, if that has run.
+    name: Option<String>,
     read: Memory,
     write: Memory,
     started: SystemTime,
 }
 
 impl Store {
-    /// Takes the folder `state`, and reads the profiles in it. Gives a line for each that is left out.
-    pub fn open(state: &Path) -> Result<(Self, Vec<String>)> {
+    /// Takes the folder `state`, and reads the profiles in it.
+    pub fn open(state: &Path, remarks: &mut Remarks) -> Result<Self> {
         let folder = state.join("profiles");
         let opened = DirBuilder::new()
             .recursive(true)
@@ -51,7 +56,8 @@ impl Store {
             .create(&folder)
             // Its files are named after other users' programs.
             .and_then(|()| fs::set_permissions(&folder, Permissions::from_mode(0o700)))
-            .and_then(|()| File::open(&folder));
+            // Not the folder of profiles, whose lock each save takes.
+            .and_then(|()| File::open(state));
         let held = opened.with_context(|| format!("cannot keep state in {}", text::path(state)))?;
         if let Err(TryLockError::WouldBlock) = held.try_lock() {
             bail!(
@@ -59,7 +65,8 @@ impl Store {
                 text::path(state)
             );
         }
-        let (mut programs, mut on_disk, mut flaws) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        let (mut programs, mut on_disk) = (BTreeMap::new(), BTreeMap::new());
+        let imports = Imports::open(&folder, remarks);
         let ours = |file: fs::DirEntry| {
             let name = file.file_name().into_string().ok()?;
             Some((owner(&name)?, name, file.metadata().ok()?.modified().ok()?))
@@ -69,24 +76,26 @@ impl Store {
             .filter_map(ours)
             .take(MOST_PROGRAMS)
         {
-            match Profile::load(folder.join(&name)) {
-                Ok(profile) => {
-                    let memory = |direction| Memory::from_profile(&profile, direction);
-                    let learned = Learned {
-                        read: memory(Direction::Read),
-                        write: memory(Direction::Write),
-                        started,
-                    };
-                    on_disk.insert(name.clone(), learned.entries());
-                    programs.insert((uid, name), learned);
-                }
-                Err(error) => flaws.push(format!("{error}; that program starts afresh")),
-            }
+            let Some(profile) = remarks.load(&folder.join(&name), "that program starts afresh")
+            else {
+                continue;
+            };
+            let memory = |direction| Memory::from_profile(&profile, direction);
+            let learned = Learned {
+                name: None,
+                read: memory(Direction::Read),
+                write: memory(Direction::Write),
+                started,
+            };
+            on_disk.insert(name.clone(), learned.entries());
+            (imports.since(started, program_in(&name))).for_each(|later| learned.import(later));
+            programs.insert((uid, name), learned);
         }
         let store = Self {
             mode_file: state.join("mode.toml"),
             folder,
             _lock: held,
+            imports: Mutex::new(imports),
             programs: Mutex::new(programs),
             on_disk: Mutex::new(on_disk),
             unsaved_mode: Mutex::new(None),
@@ -96,7 +105,7 @@ impl Store {
         if !store.mode_file.exists() {
             let _ = store.write_mode(Mode::Tuning);
         }
-        Ok((store, flaws))
+        Ok(store)
     }
 
     /// Where the profiles are.
@@ -121,17 +130,53 @@ impl Store {
             }
         }
         let started = SystemTime::now();
-        let fresh = || Learned {
-            read: Memory::default(),
-            write: Memory::default(),
-            started,
+        let fresh = |(_, file_name): &(u32, String)| {
+            let learned = Learned {
+                name: None,
+                read: Memory::default(),
+                write: Memory::default(),
+                started,
+            };
+            let imports = lock(&self.imports);
+            let imported = imports.since(SystemTime::UNIX_EPOCH, program_in(file_name));
+            imported.for_each(|profile| learned.import(profile));
+            learned
         };
-        let learned = programs.entry(key).or_insert_with(fresh);
-        learned.started = started;
+        let learned = programs.entry(key).or_insert_with_key(fresh);
+        (learned.name, learned.started) = (Some(program.name.clone()), started);
         match direction {
             Direction::Write => learned.write.clone(),
             _ => learned.read.clone(),
         }
+    }
+
+    /// Keeps `profile` for the programs called `name`, or for all, and tunes those that are known on
+    /// from it. Gives the names of those among them that have run.
+    pub fn import(&self, profile: &Profile, name: Option<&str>) -> Result<BTreeSet<String>> {
+        let name = name.map(|name| escaped(&Program::plain_name(name)));
+        let _turn = lock(&self.on_disk);
+        // Tuning threads take this lock, and must not wait for the disk.
+        let mut imports = lock(&self.imports).clone();
+        imports.add(profile, name.clone())?;
+        *lock(&self.imports) = imports;
+        let mut names = BTreeSet::new();
+        for ((_, file_name), learned) in &*lock(&self.programs) {
+            if Imports::is_for(name.as_deref(), program_in(file_name)) {
+                learned.import(profile);
+                names.extend(learned.name.clone());
+            }
+        }
+        Ok(names)
+    }
+
+    /// The curves of the devices that imported profiles know.
+    pub fn imported_curves(&self) -> Vec<Vec<Curve>> {
+        lock(&self.imports).curves()
+    }
+
+    /// Whether no program has a saved profile.
+    pub fn is_empty(&self) -> bool {
+        lock(&self.on_disk).is_empty()
     }
 
     /// Saves each profile that has changed, and removes those of forgotten programs. One failure
@@ -206,6 +251,11 @@ impl Store {
 }
 
 impl Learned {
+    fn import(&self, profile: &Profile) {
+        self.read.import(profile, Direction::Read);
+        self.write.import(profile, Direction::Write);
+    }
+
     fn entries(&self) -> Vec<Entry> {
         [
             self.read.entries(Direction::Read),
@@ -247,6 +297,12 @@ fn owner(file_name: &str) -> Option<u32> {
     let (kind, rest) = file_name.strip_suffix(".toml")?.split_once('-')?;
     Kind::ALL.iter().find(|known| known.name() == kind)?;
     rest.split_once('-')?.0.parse().ok()
+}
+
+/// The program in such a name, still escaped.
+fn program_in(file_name: &str) -> &str {
+    let stem = file_name.strip_suffix(".toml").unwrap_or(file_name);
+    stem.splitn(3, '-').last().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -300,7 +356,7 @@ mod tests {
     #[test]
     fn users_do_not_share_what_is_learned() {
         let state = state_of(&[program(1, "db")]);
-        let (store, _) = Store::open(state.path()).unwrap();
+        let store = Store::open(state.path(), &mut Remarks::default()).unwrap();
         assert!(knows(&store, &program(1, "db")));
         assert!(!knows(&store, &program(2, "db")));
     }
@@ -308,7 +364,7 @@ mod tests {
     #[test]
     fn a_user_with_endless_programs_forgets_only_their_own() {
         let state = state_of(&[program(1, "db"), program(2, "old")]);
-        let (store, _) = Store::open(state.path()).unwrap();
+        let store = Store::open(state.path(), &mut Remarks::default()).unwrap();
         for number in 0..2 * MOST_PROGRAMS {
             store.memory(&program(2, &number.to_string()), Direction::Read);
         }
@@ -326,7 +382,9 @@ mod tests {
         let state = state_of(&[]);
         let path = state.path().join("profiles/embedded-1-db.toml");
         fs::write(&path, "mine").unwrap();
-        let (store, flaws) = Store::open(state.path()).unwrap();
+        let mut remarks = Remarks::default();
+        let store = Store::open(state.path(), &mut remarks).unwrap();
+        let flaws = remarks.lines();
         assert!(flaws[0].contains("embedded-1-db.toml"), "{flaws:?}");
         store.save().unwrap();
         assert_eq!(fs::read_to_string(path).unwrap(), "mine");
@@ -337,7 +395,7 @@ mod tests {
         let (state, name) = (state_of(&[]), "profiles/embedded-65534-store.toml");
         let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/data/state-v1");
         fs::copy(fixture.join(name), state.path().join(name)).unwrap();
-        let (store, _) = Store::open(state.path()).unwrap();
+        let store = Store::open(state.path(), &mut Remarks::default()).unwrap();
         let mut entries = store
             .memory(&program(65534, "store"), Direction::Read)
             .entries(Direction::Read);

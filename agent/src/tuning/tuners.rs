@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use ringtune_model::frame::{Command, Frame};
 use ringtune_model::text;
 
-use super::{Address, Group, Mode, Pin, Store, Tuned};
+use super::{Address, Benefit, Group, Journal, Mode, Pin, Store, Tuned};
 use crate::os::thread::{self, lock};
 
 const KEPT_NOTICES: usize = 64;
@@ -22,6 +22,7 @@ pub struct Tuners {
     meaning: fn(Mode) -> &'static str,
     /// Where the mode outlasts a restart.
     store: Option<Arc<Store>>,
+    pub journal: Arc<Journal>,
     groups: Vec<Arc<Mutex<dyn Group>>>,
     loops: Mutex<Vec<(Sender<()>, JoinHandle<()>)>>,
     /// The latest notices, and how many there have been.
@@ -34,6 +35,7 @@ impl Tuners {
             mode: Mutex::new((mode, false)),
             meaning,
             store,
+            journal: Journal::new(),
             groups: Vec::new(),
             loops: Mutex::default(),
             notices: Mutex::default(),
@@ -75,6 +77,12 @@ impl Tuners {
         lock(&self.mode).0
     }
 
+    /// The mode that the operator has asked for. Once all is stopped, there is none.
+    pub(super) fn asked_mode(&self) -> Option<Mode> {
+        let (mode, is_final) = *lock(&self.mode);
+        (!is_final).then_some(mode)
+    }
+
     /// Puts a mode in force, and then saves it, so that a slow or full disk cannot delay `off`.
     /// Says what asking for it has led to.
     pub fn set_mode(&self, wanted: Mode) -> Result<String> {
@@ -84,10 +92,12 @@ impl Tuners {
                 !*is_final,
                 "the agent is stopping; ask again once it has restarted"
             );
-            *mode = mode.then(wanted);
+            let before = std::mem::replace(mode, mode.then(wanted));
             self.enforce(*mode);
             self.store.iter().for_each(|store| store.note_mode(*mode));
-            self.notice((self.meaning)(*mode).into());
+            if *mode != before {
+                self.notice((self.meaning)(*mode).into());
+            }
             *mode
         };
         let saved = self.store.iter().try_for_each(|store| store.save_mode());
@@ -145,15 +155,37 @@ impl Tuners {
         Ok(done)
     }
 
-    /// What each group has to show.
+    /// What each group has to show. Those that do most of the work are first.
     pub fn tuned(&self) -> Vec<Tuned> {
+        self.gather(|group| group.tuned())
+    }
+
+    /// The same, with the things that are not worth showing.
+    pub fn all(&self) -> Vec<Tuned> {
+        self.gather(|group| group.all())
+    }
+
+    fn gather(&self, things: fn(&dyn Group) -> Vec<Tuned>) -> Vec<Tuned> {
         let mut all = Vec::new();
         for (place, group) in self.groups.iter().enumerate() {
-            for mut tuned in lock(group).tuned() {
+            for mut tuned in things(&*lock(group)) {
                 tuned.address.group = place;
                 all.push(tuned);
             }
         }
+        // Two classes, so that processes with like loads keep their places.
+        let most = all.iter().flat_map(|each| each.load).fold(0.0, f64::max);
+        all.sort_by_key(|each| each.load.is_some_and(|load| load < most / 2.0));
+        all
+    }
+
+    /// Whether tuning has helped each program. While it is off, no gain holds.
+    pub fn benefits(&self) -> Vec<Benefit> {
+        let mut all = self.journal.benefits();
+        if self.mode() == Mode::Off {
+            all.iter_mut().for_each(|benefit| benefit.gain = None);
+        }
+        all.extend(self.groups.iter().flat_map(|group| lock(group).benefits()));
         all
     }
 

@@ -17,6 +17,8 @@ pub enum Mode {
 impl Mode {
     /// Every mode.
     pub const ALL: [Self; 3] = [Self::Tuning, Self::Frozen, Self::Off];
+    /// What every policy is called while the mode is off.
+    pub const STOCK: &str = "stock";
 
     /// What asking for `wanted` leads to. Freezing holds things as they are, and so must not bring
     /// back what `off` took away.

@@ -1,5 +1,6 @@
-//! What the agent costs while nothing uses io_uring, and what a dashboard adds.
+//! What the agent costs while idle and beside many processes, and what a dashboard adds.
 
+use std::fs::File;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::process::Command;
 use std::thread::sleep;
@@ -7,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use ringtune_model::Ratio;
 use ringtune_tests::postgres::Requests;
+use ringtune_tests::ring::{Request, Ring};
 use ringtune_tests::service::{Agent, Dialogue, Usage, cpu_ns, wait_until};
 use ringtune_tests::tmux::Tmux;
 use ringtune_tests::{pairs, product};
@@ -18,6 +20,7 @@ const ALERT: Duration = Duration::from_secs(11);
 const ENDED_PROCESSES: u32 = 500;
 const SLEEPERS: usize = 200;
 const CROWD: usize = 1000;
+const NEW_EACH_SECOND: u32 = 2000;
 const MEGABYTE: f64 = 1e6;
 
 /// One window. Times are in percent of a core.
@@ -31,9 +34,38 @@ fn main() {
     if pairs::wanted("crowd") {
         beside_a_crowd();
     }
+    if pairs::wanted("churn") {
+        beside_new_processes();
+    }
     if pairs::wanted("idle") {
         idle();
     }
+    if pairs::wanted("sleepers") {
+        beside_sleepers();
+    }
+}
+
+/// A stream of new processes, each of which reads once and ends.
+fn beside_new_processes() {
+    let agent = Agent::running("metrics = 0");
+    let file = File::open(agent.path("agent.toml")).expect("the settings");
+    let (mut ring, read) = (Ring::new(1, 0), Request::read(&file, 1, 0));
+    let (before, before_ns, start) = (submitted(&agent), cpu_ns(agent.pid()), Instant::now());
+    let processes = NEW_EACH_SECOND * WINDOW.as_secs() as u32;
+    for number in 0..processes {
+        sleep((number * WINDOW / processes).saturating_sub(start.elapsed()));
+        ring.run_in_child(read);
+    }
+    let seconds = start.elapsed().as_secs_f64();
+    let percent = (cpu_ns(agent.pid()) - before_ns) as f64 / seconds / 1e7;
+    // The metrics follow the frames.
+    sleep(Duration::from_millis(2500));
+    println!(
+        "{processes} new processes, {:.0} a second: {} requests counted, {} events lost; {percent:.1}% of a core",
+        f64::from(processes) / seconds,
+        submitted(&agent) - before,
+        agent.metric("ringtune_lost_events_total").expect("a count"),
+    );
 }
 
 /// Many steered processes, each of which reads four times a second.
@@ -71,6 +103,7 @@ fn beside_a_crowd() {
         "  recorded, kB a second (at most 6.2)",
         Ratio::of(bytes).expect("a round"),
     );
+    show_memory("  memory", &agent);
 }
 
 fn idle() {
@@ -78,6 +111,7 @@ fn idle() {
     let agent = Agent::running("metrics = 0");
     show_memory("memory at the start", &agent);
     age(&agent);
+    sleep(WINDOW);
     let submitted_before = submitted(&agent);
     let (mut alone, mut added) = (Vec::new(), Vec::new());
     let rounds = pairs::interleave(2, |rival| {
@@ -128,11 +162,12 @@ fn idle() {
         Ratio::of(added).expect("a round"),
     );
     show_memory("memory at the end (at most 30 MB)", &agent);
-    beside_sleepers(&agent);
 }
 
 /// A database host at night: many steered processes that have read, and now sleep on their rings.
-fn beside_sleepers(agent: &Agent) {
+fn beside_sleepers() {
+    let (_counting, agent) = (count_probe_time(), &Agent::running("metrics = 0"));
+    age(agent);
     let (requests, environment) = (Requests::build(&[]), agent.environment());
     let mut sleepers: Vec<_> = (0..SLEEPERS)
         .map(|_| Dialogue::liburing(&requests, &environment))
@@ -163,19 +198,17 @@ fn age(agent: &Agent) {
     wait_until("they are all seen to have ended", || {
         agent.ask("status")["host"]["rings"] == 0
     });
-    sleep(WINDOW);
 }
 
-fn submitted(agent: &Agent) -> Vec<String> {
-    let counts = |line: &&str| line.starts_with("ringtune_uring_submitted_total");
-    let lines: Vec<_> = agent
-        .metrics()
-        .lines()
-        .filter(counts)
-        .map(Into::into)
-        .collect();
-    product::require(!lines.is_empty(), "the agent has no probes");
-    lines
+/// The requests that the metrics show, under every name.
+fn submitted(agent: &Agent) -> u64 {
+    let metrics = agent.metrics();
+    let has_probes = metrics.contains("ringtune_lost_events_total");
+    product::require(has_probes, "the agent has no probes");
+    let counts = (metrics.lines())
+        .filter(|line| line.starts_with("ringtune_uring_submitted_total"))
+        .filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok());
+    counts.sum()
 }
 
 fn show_memory(label: &str, agent: &Agent) {

@@ -26,6 +26,13 @@ pub fn build(cluster: &Cluster, options: &str) -> Result<PathBuf> {
     Ok(library)
 }
 
+/// Builds the library, and has the server find it by its name. Removing the file uninstalls it.
+pub fn install(cluster: &Cluster) -> Result<PathBuf> {
+    let folder = cluster.folder().display();
+    cluster.configure(&format!("dynamic_library_path = '{folder}:$libdir'"))?;
+    build(cluster, "")
+}
+
 /// Does what `CREATE EXTENSION` would, for the library that [`build`] made.
 pub fn create(cluster: &Cluster) -> Result<()> {
     let script = fs::read_to_string(product::checkout().join("postgres/ringtune--1.0.sql"))?;

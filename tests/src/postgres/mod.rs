@@ -1,5 +1,6 @@
 //! A private PostgreSQL cluster: an unprivileged user's, on a Unix socket in its own folder.
 
+pub mod advice;
 pub mod extension;
 mod pgbench;
 mod requests;

@@ -7,6 +7,7 @@ mod usage;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
@@ -191,6 +192,11 @@ impl Agent {
 
     /// Pins a key of a tuned process, as the dashboard does.
     pub fn pin(&self, pid: u32, key: Key, value: &str) {
+        self.pin_where(|name| name.ends_with(&format!(" {pid}")), key, value);
+    }
+
+    /// The same for the first subject whose name is wanted.
+    pub fn pin_where(&self, is_wanted: impl Fn(&str) -> bool, key: Key, value: &str) {
         let mut channel = self.connect();
         let subject = wait_for("the process is on the dashboard", || {
             channel.request(&Request::Frame).expect("the agent listens");
@@ -198,7 +204,7 @@ impl Agent {
             frame
                 .subjects
                 .iter()
-                .position(|subject| subject.name.ends_with(&format!(" {pid}")))
+                .position(|subject| is_wanted(&subject.name))
         });
         let command = frame::Command::Set {
             subject,
@@ -209,6 +215,22 @@ impl Agent {
             .request(&Request::Command(command))
             .expect("the agent listens");
         channel.reply::<String>().expect("the key can be pinned");
+    }
+
+    /// Sends a datagram, as the PostgreSQL extension does.
+    pub fn send_report(&self, bytes: &[u8]) {
+        let sent = UnixDatagram::unbound()
+            .and_then(|socket| socket.send_to(bytes, self.path("agent.postgres")));
+        sent.expect("the agent listens");
+    }
+
+    /// A cached file of 16 MiB in the folder.
+    pub fn data(&self) -> PathBuf {
+        let data = self.path("data");
+        if !data.exists() {
+            product::noise_file(&data, 16 << 20, 1);
+        }
+        data
     }
 
     /// Where the metrics are served.

@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use serde_json::Value;
@@ -21,10 +22,9 @@ pub struct Dialogue {
 impl Dialogue {
     /// Starts the `embedder` program as the user `uid`, under the process name `name`.
     pub fn embedder(agent: &Agent, uid: u32, name: &str) -> Self {
-        let (program, data) = (agent.path("embedder"), agent.path("data"));
+        let (program, data) = (agent.path("embedder"), agent.data());
         if !program.exists() {
             fs::copy(product::program("embedder"), &program).expect("a copy of the program");
-            product::noise_file(&data, 16 << 20, 1);
         }
         Self::start(
             Command::new(program)
@@ -56,6 +56,24 @@ impl Dialogue {
                 .args(["--pid", "--kill-child"])
                 .args(requests.arguments("ask", 0))
                 .envs(environment.iter().cloned()),
+        )
+    }
+
+    /// Starts reader.c under the agent's steering. It reads `file` until it is dropped.
+    pub fn reader(agent: &Agent, file: &Path, pause_us: u32) -> Self {
+        let program = agent.path("reader");
+        if !program.exists() {
+            let source = product::checkout().join("tests/src/service/reader.c");
+            let mut cc = Command::new("cc");
+            cc.args(["-O2", "-Wall", "-Werror", "-pthread", "-o"]);
+            product::succeed(cc.args([&program, &source]).arg("-luring"));
+        }
+        let mut command = Command::new(program);
+        Self::start(
+            command
+                .arg(file)
+                .arg(pause_us.to_string())
+                .envs(agent.environment()),
         )
     }
 

@@ -103,6 +103,11 @@ fn start_workers(engine: &Engine, file: &File) {
         assert!(Instant::now() < deadline, "too few workers start");
         scan(engine, file);
     }
+    // One that the kernel is still starting has no name yet.
+    let mut known = 0;
+    while std::mem::replace(&mut known, workers_at_rest().len()) != known {
+        thread::sleep(Duration::from_millis(100));
+    }
 }
 
 /// How many workers wait for work, and so are not parked.

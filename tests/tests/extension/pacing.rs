@@ -85,7 +85,8 @@ fn a_capped_disk_teaches_every_session_a_small_depth() {
 
 #[test]
 fn eight_scans_that_fill_a_capped_disk_soon_keep_one_read_each() {
-    let server = SlowServer::start(18);
+    // Later servers read a backward scan's blocks several to a request.
+    let server = SlowServer::start(16);
     server.disk.set_cap(Some(1000)).unwrap();
     let cluster = &server.cluster;
     std::thread::scope(|scope| {

@@ -44,6 +44,38 @@ fn lines_start_at_a_local_wall_clock_time_and_tell_only_later_changes() {
 }
 
 #[test]
+fn spans_that_meet_add_up_and_say_who_read_and_what_the_tuner_did() {
+    let folder = recorded(0);
+    let [whole, before, after] = ["--from=08:00", "--to=08:55:56", "--from=08:55:56"]
+        .map(|span| json(&mut replay(&folder, &["rec", "--json", span])));
+    for key in [
+        "/frames",
+        "/bytes",
+        "/change_count",
+        "/processes/0/read_bytes",
+    ] {
+        let [whole, before, after] =
+            [&whole, &before, &after].map(|span| span.pointer(key).unwrap().as_u64().unwrap());
+        assert!(before > 0 && after > 0 && before + after == whole, "{key}");
+    }
+    let span = ["rec", "--from", "08:55:54", "--to", "08:55:59"];
+    let printed = String::from_utf8(succeed(&mut replay(&folder, &span)).stdout).unwrap();
+    assert!(printed.contains("The tuner's changes"), "{printed}");
+}
+
+#[test]
+fn a_filter_keeps_only_the_processes_that_it_names() {
+    let folder = recorded(0);
+    let [named, other] = ["--filter=RINGTUNE", "--filter=postgres"]
+        .map(|filter| json(&mut replay(&folder, &["rec", "--json", filter])));
+    assert_eq!(named["processes"][0]["name"], "ringtune");
+    assert!(
+        other["processes"][0].is_null() && other["bytes"] == 0,
+        "{other}"
+    );
+}
+
+#[test]
 fn the_keys_step_go_to_a_time_and_play_to_the_end() {
     let folder = recorded(0);
     let tmux = on_terminal(folder.path(), &[], &["replay", "rec", "--at=08:55:54"]);
@@ -108,6 +140,10 @@ fn what_cannot_be_played_is_refused_with_the_cause() {
         (&["stub"], "cut off before its first frame"),
         (&["rec", "--at=noon"], "write it like 03:12"),
         (&["rec", "--at=03:12"], "give a time from"),
+        (
+            &["rec", "--from=08:55:58", "--to=08:55:54"],
+            "must be later",
+        ),
     ];
     for (arguments, cause) in cases {
         let said = refusal(&mut replay(&folder, arguments));

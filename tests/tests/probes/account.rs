@@ -59,7 +59,9 @@ fn nothing_limits_a_program_that_mostly_sleeps() {
     assert!(report.limit().starts_with("Nothing"), "{}", report.limit());
 }
 
-/// Runs `step` for a while on one core, beside so many programs that spin there.
+const ON_ONE_CORE: Duration = Duration::from_millis(700);
+
+/// Runs `step` for that long on one core, beside so many programs that spin there.
 fn on_one_core(rivals: usize, mut step: impl FnMut(&mut Ring) + Send) -> Report {
     let load = move || {
         let mut one = CpuSet::new();
@@ -73,7 +75,7 @@ fn on_one_core(rivals: usize, mut step: impl FnMut(&mut Ring) + Send) -> Report 
             succeed(Command::new("chrt").args(["--fifo", "--pid", "1", &thread]));
         }
         let (mut ring, began) = (Ring::new(128, DEFERRED), Instant::now());
-        while began.elapsed() < Duration::from_millis(700) {
+        while began.elapsed() < ON_ONE_CORE {
             step(&mut ring);
         }
     };
@@ -97,10 +99,29 @@ fn a_starved_program_is_not_blamed_for_reaping_late_and_recovers_with_a_cpu() {
 }
 
 #[test]
-fn the_copy_is_named_as_the_limit_of_a_thread_that_does_nothing_else() {
+fn the_copy_limits_a_thread_until_it_reads_fewer_bytes() {
+    const STEP: u64 = 1024;
     let file = Data::new().open();
-    let read = |number| Request::read(&file, 48 << 10, number << 16);
-    let report = on_one_core(0, |ring| ring.run_batched(128, 16, read));
+    let step = |ring: &mut Ring, bytes| {
+        ring.run_batched(STEP, 16, |number| {
+            Request::read(&file, bytes, (number % 128) << 16)
+        });
+    };
+    let report = on_one_core(0, |ring| step(ring, 60 << 10));
     report.assert_findings(&["copy-bound"]);
     assert!(report.limit().starts_with("The copy"), "{}", report.limit());
+
+    // It now keeps the same pace with time to spare.
+    let pace = ON_ONE_CORE / (report.kernel.uring.completed / STEP) as u32;
+    let report = on_one_core(0, |ring| {
+        let began = Instant::now();
+        step(ring, 512);
+        thread::sleep(pace.saturating_sub(began.elapsed()));
+    });
+    report.assert_findings(&[]);
+    assert!(
+        !report.limit().starts_with("The copy"),
+        "{}",
+        report.limit()
+    );
 }

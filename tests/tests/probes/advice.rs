@@ -168,6 +168,33 @@ fn stuck_requests_are_found_whether_they_are_older_than_the_trace_or_not() {
 }
 
 #[test]
+fn stuck_requests_are_where_the_advice_looks_and_are_gone_when_the_device_answers() {
+    let (disk, data) = slow_data(2500 * MS);
+    let (file, own) = (data.open_direct(), std::process::id().to_string());
+    let mut ring = Ring::new(8, 0);
+    let mut tracer = Tracer::start(&["--pid", &own, "--slow", "1s", "--interval", "100ms"]);
+    ring.submit((0..8).map(|number| block(&file, number)));
+    tracer.wait_for_note("has been outstanding");
+    let at_device = fs::read_to_string(format!("/sys/block/{}/inflight", name_of(&disk)));
+    let report = tracer.stop();
+    report.assert_says("stalled-requests", &["inflight", "--slow 1s"]);
+    assert_eq!(
+        at_device.expect("a count").split_whitespace().next(),
+        Some("8")
+    );
+    assert_eq!(
+        report.json["slow"]["requests"].as_array().map(Vec::len),
+        Some(8)
+    );
+
+    disk.set_delay(Duration::ZERO).expect("no delay");
+    ring.reap_all(8);
+    let report = Tracer::over(|| _ = ring.run(32, 8, |number| block(&file, number)));
+    assert_eq!(report.kernel.uring.completed, 32);
+    report.assert_findings(&[]);
+}
+
+#[test]
 fn waiting_on_an_idle_ring_shows_as_iowait_and_polling_does_not() {
     let (socket, mut peer) = UnixStream::pair().expect("sockets");
     for in_ring in [true, false] {

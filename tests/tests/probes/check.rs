@@ -4,8 +4,9 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use ringtune_tests::postgres::Cluster;
 use ringtune_tests::product::{
-    NOBODY, json, refusal, require_root, ringtune, scratch, unprivileged,
+    NOBODY, json, refusal, require_root, ringtune, scratch, succeed, unprivileged,
 };
 use ringtune_tests::ring::Ring;
 use serde_json::Value;
@@ -77,6 +78,7 @@ fn the_host_is_checked_down_to_each_tracepoint() {
     ] {
         assert_check(&checks, name, "ok", "attached");
     }
+    assert_check(&checks, "io_wq_submit_work", "ok", "");
     assert_check(&checks, "process rings", "ok", "1 open");
     assert_check(&checks, "process liburing", "limited", "statically");
 }
@@ -136,6 +138,36 @@ fn a_container_with_a_seccomp_filter_is_reported() {
     assert_check(&checks, "process", "ok", "in a container");
     assert_check(&checks, "process seccomp", "limited", "a filter");
     assert_check(&checks, "process liburing", "limited", "not found");
+}
+
+#[test]
+fn a_server_whose_rings_do_not_fit_in_8_mib_of_lockable_memory_is_told_what_it_needs() {
+    require_root();
+    let cluster = Cluster::create().expect("a cluster");
+    cluster.configure("max_connections = 100").expect("room");
+    cluster.start().expect("a server");
+    let pids = fs::read_to_string(cluster.data().join("postmaster.pid")).expect("it runs");
+    let pid = pids.lines().next().expect("its process");
+    let mut prlimit = Command::new("prlimit");
+    succeed(
+        prlimit
+            .args(["--memlock=8388608", "--pid", pid])
+            .uid(NOBODY)
+            .gid(NOBODY),
+    );
+
+    let checks = checks(&mut ringtune(["check", "--pid", pid]));
+    let name = "process locked memory";
+    assert_check(&checks, name, "limited", "8 MiB; its 1");
+    let check = checks
+        .iter()
+        .find(|check| check["name"] == name)
+        .expect("the check");
+    assert!(
+        check["remedy"].to_string().contains("Raise it to "),
+        "{check}"
+    );
+    assert_check(&checks, "process steering", "limited", "without LD_PRELOAD");
 }
 
 #[test]

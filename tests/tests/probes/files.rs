@@ -7,7 +7,7 @@ use std::time::Duration;
 use ringtune_tests::product::{scratch, succeed};
 use ringtune_tests::ring::{Request, Ring};
 
-use crate::rig::{Tracer, cold_server, read_one_by_one, slow_data};
+use crate::rig::{Tracer, read_one_by_one, slow_data};
 
 #[test]
 fn many_files_make_few_rows_that_add_up() {
@@ -75,23 +75,4 @@ fn reads_outside_io_uring_are_shallow_until_threads_overlap_them() {
         })
     };
     Tracer::over(overlapped).assert_findings(&["no-io-uring"]);
-}
-
-#[test]
-fn a_postgresql_index_scan_is_sent_to_the_extension_with_its_relation_named() {
-    let (disk, _) = slow_data(Duration::ZERO);
-    let (cluster, tracer) = cold_server(&disk);
-    let sql = |text: &str| cluster.sql(text).expect("the statement runs");
-    sql(
-        "SET enable_seqscan = off; SET enable_bitmapscan = off; SELECT max(pad) FROM t WHERE k < 20",
-    );
-    let report = tracer.stop();
-    report.assert_lacks("no-io-uring");
-    report.assert_says("shallow-depth", &["one block at a time", "LOAD 'ringtune'"]);
-    let relation = sql("SELECT pg_relation_filenode('t')").parse().ok();
-    let database = sql("SELECT oid FROM pg_database WHERE datname = 'postgres'")
-        .parse()
-        .ok();
-    let busiest = &report.kernel.files[0];
-    assert_eq!((busiest.database, busiest.relation), (database, relation));
 }

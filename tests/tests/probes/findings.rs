@@ -121,6 +121,20 @@ fn buffered_writes_to_one_file_run_one_at_a_time() {
 }
 
 #[test]
+fn buffered_writes_that_are_spread_over_files_do_not() {
+    let (_disk, data) = slow_data(Duration::ZERO);
+    let create = |number: u64| File::create(data.folder.path().join(number.to_string()));
+    let files: Vec<_> = (0..8).flat_map(create).collect();
+    let write = |number: u64| {
+        let file = &files[number as usize % 8];
+        Request::write(file, BLOCK, number / 8 * u64::from(BLOCK))
+    };
+    let report = Tracer::over(|| _ = Ring::new(16, DEFERRED).run(1000, 16, write));
+    assert_eq!(report.kernel.totals.writes.serialized, 1000);
+    report.assert_lacks("serialized-writes");
+}
+
+#[test]
 fn a_few_serialized_writes_among_many_reads_are_no_finding() {
     let (_disk, data) = slow_data(Duration::from_millis(1));
     let (direct, log) = (
@@ -140,7 +154,8 @@ fn a_few_serialized_writes_among_many_reads_are_no_finding() {
 fn direct_writes_run_together() {
     let (_disk, data) = slow_data(Duration::from_millis(1));
     let report = writes(&data.open_direct(), 64);
-    assert_eq!(report.finding("serialized-writes"), None);
+    report.assert_lacks("serialized-writes");
+    report.assert_lacks("filesystem-hand-overs");
     assert_eq!(report.kernel.totals.writes.direct, 1000);
 }
 
@@ -168,11 +183,12 @@ fn hundred_direct_reads(delay: Duration, pause: Duration) -> Report {
 }
 
 #[test]
-fn reaping_a_second_late_is_blamed_on_the_program() {
+fn reaping_a_second_late_is_blamed_on_the_program_until_it_reaps_sooner() {
     let report = hundred_direct_reads(Duration::ZERO, Duration::from_secs(1));
     report.assert_findings(&["late-reaping"]);
     let reads = report.kernel.totals.reads;
     assert!(reads.latency.mean() >= Some(1e9) && reads.device_latency.mean() < Some(0.25e9));
+    hundred_direct_reads(Duration::ZERO, Duration::ZERO).assert_lacks("late-reaping");
 }
 
 #[test]
@@ -182,10 +198,10 @@ fn a_slow_disk_is_not_blamed_on_the_reaping() {
     assert!(report.kernel.totals.reads.latency.mean() >= Some(0.3e9));
 }
 
-fn reads_before_reaping(count: u64) -> Report {
+fn reads_before_reaping(count: u64, entries: u32) -> Report {
     let file = Data::new().open();
     Tracer::over(|| {
-        let mut ring = Ring::new(4, 0);
+        let mut ring = Ring::new(entries, 0);
         (0..count).for_each(|number| ring.submit([block(&file, number)]));
         ring.reap_all(count);
     })
@@ -193,14 +209,15 @@ fn reads_before_reaping(count: u64) -> Report {
 
 #[test]
 fn one_completion_too_many_overflows_the_queue() {
-    let report = reads_before_reaping(9);
+    let report = reads_before_reaping(9, 4);
     report.assert_findings(&["cq-overflow"]);
     assert!(report.findings[0].evidence.contains("8 entries"));
 }
 
 #[test]
-fn a_full_completion_queue_has_not_overflowed() {
-    reads_before_reaping(8).assert_findings(&[]);
+fn reaping_in_time_or_a_larger_queue_ends_the_overflow() {
+    reads_before_reaping(8, 4).assert_findings(&[]);
+    reads_before_reaping(9, 8).assert_findings(&[]);
 }
 
 #[test]

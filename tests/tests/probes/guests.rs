@@ -27,6 +27,20 @@ ringtune trace --plain --slow 1h --json=fentry.json -- \
         --name=stacked --filename=/dev/dm-0 --direct=1 >/dev/null
 ";
 
+/// Requests of the NVMe disk that are merged, split and neither, and then passthrough commands.
+const NVME_SCRIPT: &str = "
+ln -s /dev/nvme?n1 disk
+ln -s /dev/ng?n1 commands
+ringtune trace --plain --slow 1h --json=nvme.json -- \
+    fio --output=/dev/null --stonewall --iodepth=8 --bs=8k --size=1m \
+        --name=merged --filename=disk --ioengine=io_uring --direct=1 --iodepth_batch=8 --iodepth_low=1 \
+        --name=split --filename=disk --ioengine=io_uring --direct=1 --bs=1m \
+        --name=scattered --filename=disk --ioengine=io_uring --direct=1 --rw=randread \
+        --name=read --filename=commands --ioengine=io_uring_cmd --rw=randread \
+        --name=write --filename=commands --ioengine=io_uring_cmd --rw=write --nonvectored=0 >/dev/null
+rm disk commands
+";
+
 #[test]
 fn the_probes_count_correctly_on_debians_kernels() {
     thread::scope(|scope| {
@@ -36,11 +50,41 @@ fn the_probes_count_correctly_on_debians_kernels() {
                     .with_program("tests", &std::env::current_exe().expect("a path"))
                     .with_program("ringtune", &program("ringtune"))
                     .with_command("fio")
-                    .with_command("dmsetup");
-                judge(series, &guest.run(SCRIPT));
+                    .with_command("dmsetup")
+                    .with_nvme();
+                let outcome = guest.run(&[SCRIPT, NVME_SCRIPT].concat());
+                judge(series, &outcome);
+                judge_nvme(series, &Report::parse(&outcome.file("nvme.json")));
             });
         }
     });
+}
+
+fn judge_nvme(series: &str, report: &Report) {
+    const MIB: u64 = 1 << 20;
+    let seen = &report.kernel;
+    let moved: Vec<_> = (seen.rings.iter().map(|ring| ring.totals.file()))
+        .map(|flow| (flow.completed, flow.bytes, flow.block_bytes))
+        .collect();
+    let expected = [128, 1, 128, 128, 128].map(|requests| (requests, MIB, MIB));
+    assert_eq!(moved, expected, "{series}: {:#?}", seen.block);
+    assert_eq!((seen.totals.writes.bytes, seen.lost), (MIB, 0), "{series}");
+
+    // Commands pass the disk by, and go straight to a path.
+    let bytes_of = |bio_based| {
+        let layer = seen.block.iter().filter(|row| row.bio_based == bio_based);
+        let layer = layer.filter(|row| row.device.starts_with("nvme"));
+        layer.map(|row| row.target_bytes).sum::<u64>()
+    };
+    assert_eq!([true, false].map(bytes_of), [3 * MIB, 5 * MIB], "{series}");
+    assert!(seen.block.iter().all(|row| row.in_flight == 0), "{series}");
+
+    let commands = seen
+        .files
+        .iter()
+        .find(|row| row.path.starts_with("/dev/ng"));
+    assert_eq!(commands.map(|row| row.bytes), Some(2 * MIB), "{series}");
+    assert!(seen.rings[3].totals.reads.reap.count > 0, "{series}");
 }
 
 fn judge(series: &str, outcome: &Outcome) {

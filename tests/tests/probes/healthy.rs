@@ -1,25 +1,12 @@
-//! Programs that are tuned well get no warning.
+//! Programs that are tuned well get no warning. `postgres.rs` has that test for PostgreSQL.
 
+use std::process::Command;
 use std::time::Duration;
 
-use ringtune_model::finding::Severity;
 use ringtune_tests::fio::Job;
-use ringtune_tests::postgres::BITMAP_SCANS;
+use ringtune_tests::product::{noise_file, succeed};
 
-use crate::rig::{Report, Tracer, cold_server, slow_data};
-
-#[track_caller]
-fn assert_no_warning(report: &Report, what: &str) {
-    let warned = report
-        .findings
-        .iter()
-        .any(|finding| finding.severity == Severity::Warning);
-    assert!(
-        !warned && report.kernel.uring.completed > 0,
-        "{what}: {:#?}",
-        report.findings
-    );
-}
+use crate::rig::{FILE_BYTES, Tracer, slow_data};
 
 #[test]
 fn fios_usual_jobs() {
@@ -40,21 +27,24 @@ fn fios_usual_jobs() {
             job.set(key, value)
         });
         let job = job.lasting(Duration::from_millis(400));
-        assert_no_warning(
-            &Tracer::over(|| drop(job.run().expect("fio runs"))),
-            options,
-        );
+        Tracer::over(|| drop(job.run().expect("fio runs"))).assert_no_warning(options);
     }
 }
 
 #[test]
-fn postgresqls_scans_through_io_uring() {
-    let (disk, _) = slow_data(Duration::ZERO);
-    let (cluster, tracer) = cold_server(&disk);
-    let sql = |text: &str| cluster.sql(text).expect("the statement runs");
-    sql(&format!(
-        "SET effective_io_concurrency = 8; {BITMAP_SCANS}; SELECT max(pad) FROM t WHERE k < 20"
-    ));
-    sql("SELECT max(pad) FROM t");
-    assert_no_warning(&tracer.stop(), "a bitmap scan and a sequential one");
+fn qemu_img_as_it_measures_and_converts_an_image() {
+    let (_disk, data) = slow_data(Duration::from_millis(1));
+    let image =
+        |name: &str| format!("driver=raw,file.filename={name},file.aio=io_uring,cache.direct=on");
+    let (source, copy) = (image("data"), image("copy"));
+    noise_file(&data.folder.path().join("copy"), FILE_BYTES, 2);
+    for arguments in [
+        "bench -f raw -i io_uring -t none -d 16 -c 2000 -s 4k -S 64k data",
+        "bench -f raw -i io_uring -t none -d 16 -c 1000 -s 8k -w data",
+        &format!("convert -n -W -t none -T none --image-opts {source} --target-image-opts {copy}"),
+    ] {
+        let mut command = Command::new("qemu-img");
+        command.args(arguments.split(' ')).current_dir(&data.folder);
+        Tracer::over(|| drop(succeed(&mut command))).assert_no_warning(arguments);
+    }
 }

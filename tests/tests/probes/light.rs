@@ -50,26 +50,11 @@ fn light_probes_count_a_slow_reader_and_estimate_a_fast_one() {
 }
 
 #[test]
-#[expect(unsafe_code, reason = "no program starts processes as fast as fork")]
 fn twelve_thousand_processes_in_a_row_are_all_counted() {
     let file = Data::new().open();
     let mut ring = Ring::new(1, 0);
     let request = block(&file, 0);
-    let report = Tracer::over(|| {
-        for _ in 0..12_000 {
-            // SAFETY: the child takes no lock and allocates nothing, and ends without unwinding.
-            unsafe {
-                match libc::fork() {
-                    0 => {
-                        ring.run(1, 1, |_| request);
-                        libc::_exit(0)
-                    }
-                    child => assert_eq!(libc::waitpid(child, std::ptr::null_mut(), 0), child),
-                }
-            }
-            ring.catch_up();
-        }
-    });
+    let report = Tracer::over(|| (0..12_000).for_each(|_| ring.run_in_child(request)));
     assert_eq!(
         (report.kernel.uring.completed, report.kernel.lost),
         (12_000, 0)

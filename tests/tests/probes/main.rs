@@ -13,5 +13,6 @@ mod guests;
 mod healthy;
 mod lifetime;
 mod light;
+mod postgres;
 mod rig;
 mod trace;

@@ -10,9 +10,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use ringtune_bpf::{Options, Probes, Target};
-use ringtune_model::finding::Finding;
+use ringtune_model::finding::{Finding, Severity};
 use ringtune_model::kernel::Snapshot;
-use ringtune_tests::postgres::{Cluster, evict};
 use ringtune_tests::product::{noise_file, require_root, ringtune, scratch};
 use ringtune_tests::ring::{Request, Ring};
 use ringtune_tests::slow_disk::{Filesystem, SlowDisk};
@@ -113,28 +112,6 @@ pub fn read_one_by_one(file: &File, count: u64) {
         let offset = number * 37 % FILE_BLOCKS * u64::from(BLOCK);
         file.read_exact_at(&mut buffer.0, offset).expect("a block");
     }
-}
-
-/// A running server with a table `t` on this disk, none of which is cached, and a tracer on it.
-pub fn cold_server(disk: &SlowDisk) -> (Cluster, Tracer) {
-    let cluster = Cluster::create().expect("a cluster");
-    cluster.start().expect("the server starts");
-    let folder = cluster
-        .add_tablespace("slow", disk.dir())
-        .expect("a tablespace");
-    cluster
-        .sql("ALTER ROLE postgres SET default_tablespace = slow")
-        .expect("a setting");
-    cluster.fill("t", 20_000).expect("a table");
-    cluster
-        .stop()
-        .and_then(|()| cluster.start())
-        .expect("a restart");
-    evict(&folder).expect("an eviction");
-    disk.set_delay(Duration::from_millis(2)).expect("a delay");
-    let pid = std::fs::read_to_string(cluster.data().join("postmaster.pid")).expect("its id");
-    let tracer = Tracer::start(&["--pid", pid.lines().next().expect("a line")]);
-    (cluster, tracer)
 }
 
 /// Options under which every request is timed.
@@ -289,6 +266,18 @@ impl Report {
     #[track_caller]
     pub fn assert_lacks(&self, id: &str) {
         assert_eq!(self.finding(id), None);
+    }
+
+    /// The program, which is described by `what`, must have used a ring and drawn no warning.
+    #[track_caller]
+    pub fn assert_no_warning(&self, what: &str) {
+        let mut severities = self.findings.iter().map(|finding| finding.severity);
+        assert!(
+            severities.all(|severity| severity != Severity::Warning)
+                && self.kernel.uring.completed > 0,
+            "{what}: {:#?}",
+            self.findings
+        );
     }
 
     /// The sentence on what limits the target.

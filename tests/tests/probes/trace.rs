@@ -99,6 +99,7 @@ fn requests_and_bytes_equal_fios_beside_a_busy_neighbour() {
             fio.json["jobs"].as_array().expect("jobs").len()
         );
         assert_eq!((kernel.uring.in_flight, kernel.lost), (0, 0));
+        assert!(!ours.contains("os error"), "{ours}");
         assert!(
             ours.contains(&format!("{} submitted", fio.read.ios + fio.write.ios)),
             "{ours}"

@@ -2,12 +2,13 @@
 
 use std::fs;
 
-use ringtune_model::profile::Entry;
-use ringtune_model::{Direction, Key, Policy, Profile, Regime, Source};
+use ringtune_model::{Direction, Key, Policy, Profile};
 use ringtune_tests::product::NOBODY;
 use ringtune_tests::service::{Agent, BRISK, Dialogue, wait_for, wait_until};
 use rustix::process::Signal;
 use serde_json::json;
+
+use crate::policies::marked;
 
 fn is_stock(embedder: &mut Dialogue) -> bool {
     embedder.state()["policy"] == json!(Policy::default())
@@ -71,30 +72,15 @@ fn what_is_learned_is_saved_and_applied_after_a_restart() {
     let path = agent.path(&format!(
         "agent.state/profiles/embedded-{NOBODY}-store.toml"
     ));
-    let mut profile = wait_for("a profile is saved", || Profile::load(&path).ok());
+    let profile = wait_for("a profile is saved", || Profile::load(&path).ok());
     assert_eq!(profile.entries[0].direction, Direction::Read);
     agent.stop(Signal::KILL);
 
-    // A depth that no tuner would choose, for whichever regime a noisy machine shows.
-    let mut marked = Policy::default();
-    marked.depth = 23;
-    let sources = Source::ALL
-        .iter()
-        .flat_map(|source| [1, 2, 4, 8, 16].map(|run| Regime::new(*source, run)));
-    let regimes = sources.flat_map(|plain| {
-        (0..8).map(move |marks| {
-            let mut regime = plain;
-            (regime.slow_device, regime.heavy_consumer, regime.spare_core) =
-                (marks & 1 > 0, marks & 2 > 0, marks & 4 > 0);
-            regime
-        })
-    });
-    profile.entries = regimes
-        .map(|regime| Entry::new(Direction::Read, regime, marked))
-        .collect();
     fs::remove_file(&path).unwrap();
-    profile.save(&path).unwrap();
+    marked(23).save(&path).unwrap();
     agent.start();
+    let warning = "store.toml: the profile is from a different machine (cpus 999";
+    assert!(agent.log().contains(warning), "{}", agent.log());
     wait_until("it gets the saved policy", || {
         agent.log().contains("depth 16 → 23")
     });

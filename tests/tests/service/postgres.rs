@@ -2,17 +2,18 @@
 
 use std::fs;
 use std::os::unix::net::UnixDatagram;
+use std::thread;
 
-use ringtune_tests::product;
+use ringtune_tests::product::{self, NOBODY};
 use ringtune_tests::service::{Agent, BRISK, wait_until};
-use rustix::process::Signal;
+use rustix::process::{Signal, Uid};
 
-fn report(device: u64, table: &str, hinted: u64) -> Vec<u8> {
+pub fn report(device: u64, table: &str, hinted: u64) -> Vec<u8> {
     let mut bytes = b"rtpgrep1".to_vec();
     bytes.extend([device, 7, hinted].into_iter().flat_map(u64::to_ne_bytes));
     bytes.resize(152, 0);
     bytes.extend(table.bytes());
-    bytes.resize(280, 0);
+    bytes.resize(288, 0);
     bytes
 }
 
@@ -24,7 +25,7 @@ fn reports_are_checked_bounded_and_private() {
     let good = report(1, "a\"\n", 5);
     let unended = report(1, &"x".repeat(128), 5);
     let (long, huge) = ([&good[..], b"x"].concat(), report(1, "a\"\n", u64::MAX));
-    for bytes in [&[], &good[..279], &long, &[0; 280], &unended, &huge, &good] {
+    for bytes in [&[], &good[..279], &long, &[0; 288], &unended, &huge, &good] {
         socket.send(bytes).unwrap();
     }
     let series = r#"ringtune_postgres_hinted_blocks_total{user="0",database="",table="a\"\\n",query_id="7"}"#;
@@ -55,6 +56,36 @@ fn reports_are_checked_bounded_and_private() {
     );
     let seen = product::json(agent.unprivileged("status").arg("--json"));
     assert_eq!(seen["tuned"], serde_json::json!([]));
+}
+
+#[test]
+fn one_user_cannot_add_to_anothers_figures() {
+    let agent = Agent::running(BRISK);
+    let send_as = |uid, hinted| {
+        let send = || {
+            rustix::thread::set_thread_uid(Uid::from_raw(uid)).unwrap();
+            agent.send_report(&report(1, "t", hinted));
+        };
+        thread::scope(|scope| scope.spawn(send).join().unwrap());
+    };
+    let hinted = |uid| {
+        agent.metric(&format!(
+            r#"ringtune_postgres_hinted_blocks_total{{user="{uid}",database="",table="t",query_id="7"}}"#
+        ))
+    };
+    send_as(NOBODY, 5);
+    send_as(NOBODY - 1, 1000);
+    wait_until("both are counted", || hinted(NOBODY - 1).is_some());
+    assert_eq!(
+        [NOBODY, NOBODY - 1, 0].map(hinted),
+        [Some(5.0), Some(1000.0), None]
+    );
+    let seen = product::json(agent.unprivileged("status").arg("--json"));
+    let programs = seen["programs"].as_array().unwrap();
+    assert!(
+        programs.len() == 1 && programs[0]["uid"] == NOBODY,
+        "{seen}"
+    );
 }
 
 #[test]

@@ -47,6 +47,12 @@ fn it_measures_every_rival_writes_its_files_and_resumes() {
     );
     assert_eq!(first["targets"][0]["verdict"], "unresolved");
     assert_eq!(first["targets"][4]["verdict"], "not run");
+    let claims = first["targets"].as_array().unwrap().last().unwrap();
+    assert!(
+        claims["claim"].to_string().contains("within 20%"),
+        "{claims}"
+    );
+    assert_eq!(claims["verdict"], "not run");
     assert_eq!(
         first["notes"][0],
         "slow-direct-8k was not run: no --slow-dir was given"

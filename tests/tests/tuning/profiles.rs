@@ -151,7 +151,9 @@ fn fio_runs_the_exported_jobs() {
                 .arg(&data),
         );
         assert!(
-            job.contains("cannot express") && job.contains("#   workers"),
+            job.contains("cannot express")
+                && job.contains("#   workers")
+                && job.contains("\nfadvise_hint=0\n"),
             "{job}"
         );
         let report = product::json(
@@ -205,4 +207,104 @@ fn a_save_to_a_full_disk_leaves_the_old_profile_whole() {
         "{said}"
     );
     assert_eq!(fs::read_to_string(old).unwrap(), VERSION_1);
+}
+
+fn export(path: &Path, options: &str) -> String {
+    text(profile("export", path).args(options.split(' ')))
+}
+
+#[test]
+fn a_run_with_no_trial_exports_no_setting() {
+    let folder = Folder::new();
+    let saved = folder.file("profile", "");
+    let mut run = folder.run("--save-profile", &saved);
+    let report = product::json(run.arg("--policy=inline"));
+    assert_eq!(report["tuner"].get("gain"), Some(&serde_json::Value::Null));
+    let settings = export(&saved, "--format=postgresql");
+    assert!(
+        settings.lines().all(|line| line.starts_with('#')),
+        "{settings}"
+    );
+    for key in ["depth", "combine"] {
+        assert!(
+            settings.contains(&format!("{key} was never tried")),
+            "{settings}"
+        );
+    }
+}
+
+#[test]
+fn an_export_is_for_the_busiest_load_and_marks_a_pin() {
+    let folder = Folder::new();
+    let saved = folder.file("profile", VERSION_1);
+    product::succeed(
+        folder
+            .run("--save-profile", &saved)
+            .args(["--set=depth=24", "--duration=200ms"]),
+    );
+    let settings = export(&saved, "--format=postgresql");
+    for part in [
+        "from the ringtune policy read.cached-seq",
+        "--regime: read.direct-run1-slow",
+        "effective_io_concurrency = 24 ",
+        "pinned by hand",
+    ] {
+        assert!(settings.contains(part), "no {part} in:\n{settings}");
+    }
+    assert!(export(&saved, "--format=fio").contains("depth 24 (pinned by hand"));
+    assert!(text(&mut profile("show", &saved)).contains("pinned      depth\n"));
+}
+
+#[test]
+fn an_export_says_what_depth_a_default_server_will_hold() {
+    let folder = Folder::new();
+    let saved = folder.file("profile", VERSION_1);
+    let scattered = export(&saved, "--format=postgresql");
+    for part in [
+        "depth of 64, not 128",
+        "shared_buffers of 174MB",
+        "io_max_concurrency = 128",
+    ] {
+        assert!(scattered.contains(part), "no {part} in:\n{scattered}");
+    }
+    let long = export(&saved, "--format=postgresql --regime=cached-seq-heavy");
+    assert!(
+        long.contains("depth of 2, not 8: a backend may pin 94"),
+        "{long}"
+    );
+}
+
+#[test]
+fn a_slow_disk_has_its_gain_and_latency_reported_and_is_never_called_fast() {
+    let disk = SlowDisk::builder()
+        .size(128 << 20)
+        .delay(std::time::Duration::from_millis(1))
+        .start()
+        .unwrap();
+    let (folder, data) = (Folder::new(), disk.dir().join("data"));
+    product::noise_file(&data, 64 << 20, 1);
+    let saved = folder.file("profile", "");
+    let run = |options: &str| {
+        let mut command = ringtune(["run", "--no-probes", "--json"]);
+        command.args(options.split(' ')).arg("--save-profile");
+        product::json(command.arg(&saved).arg(&data))
+    };
+    run("--evict");
+    // Each change of policy starts the measurement again, so a run may end without a figure.
+    let gain = [4, 8, 16].into_iter().find_map(|seconds| {
+        let report = run(&format!("--workload=random --direct --duration={seconds}s"));
+        Some(report["tuner"]["gain"].clone()).filter(|gain| !gain.is_null())
+    });
+    let gain = gain.expect("no gain was measured");
+    let [low, ratio, high] = ["low", "ratio", "high"].map(|key| gain[key].as_f64().unwrap());
+    assert!(
+        low <= ratio && ratio <= high && gain["at_ns"].as_u64() > Some(0),
+        "{gain}"
+    );
+    assert_eq!(gain["against"]["depth"], 16);
+    let shown = text(&mut profile("show", &saved));
+    assert!(
+        shown.contains("a lone I/O took") && !shown.contains("fast"),
+        "{shown}"
+    );
 }

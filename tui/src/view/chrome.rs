@@ -1,114 +1,49 @@
-//! The two lines above every view, and the one below.
+//! The tabs above every view, and the line below it.
 
 use ratatui::buffer::Buffer;
-use ratatui::layout::Constraint::{Fill, Length};
-use ratatui::layout::{Layout, Rect};
+use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Clear, Widget};
+use ringtune_model::frame::Mode;
 use ringtune_model::text;
 
 use super::View;
 use crate::Dashboard;
-use crate::clock::stopwatch;
 use crate::dashboard::{Overlay, Question};
-use crate::theme::{BAD, CHOSEN, FAINT, GOOD, KEY, PLAIN, STRONG, WARNING};
-use crate::widget::{self, percent};
+use crate::theme::{BAD, CHOSEN, FAINT, KEY, PLAIN, STRONG, WARNING};
+use crate::widget;
 
 /// A message covers at most this many lines of the view.
 const MESSAGE_ROWS: usize = 4;
 
-pub fn header(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
-    let (frame, clock) = (&dashboard.frame, &dashboard.clock);
-    let mut right = Line::default();
-    if dashboard.frozen() {
-        right.push_span(Span::styled(" FROZEN", WARNING.bold()));
-    }
-    if let Some(lost) = frame
-        .kernel
-        .as_ref()
-        .map(|kernel| kernel.lost)
-        .filter(|lost| *lost > 0)
-    {
-        right.push_span(Span::styled(format!(" {lost} lost"), BAD.bold()));
-    }
-    if frame.kernel.is_none() {
-        right.push_span(Span::styled(" unprobed", WARNING));
-    }
-    let (progress, time) = match dashboard.playback {
-        Some(playback) => {
-            let state = if playback.paused {
-                " paused".into()
-            } else {
-                format!(" playing {}x", playback.speed)
-            };
-            right.push_span(Span::styled(state, WARNING.bold()));
-            let done = widget::share(playback.position as u64, playback.last as u64);
-            (done, clock.date_and_time(frame.unix_ms))
-        }
-        None => (
-            frame.progress,
-            format!(
-                "{}  {}",
-                stopwatch(frame.at_ns / 1_000_000_000),
-                clock.time(frame.unix_ms)
-            ),
-        ),
-    };
-    if let Some(done) = progress.map(|done| done.clamp(0.0, 1.0)) {
-        right.push_span(" ");
-        right.extend(widget::bar(done, area.width / 10, GOOD));
-        right.push_span(format!(" {}", percent(done)));
-    }
-    right.push_span(format!("  {time} "));
-
-    let mut left = Line::from(vec![
-        Span::styled(" ringtune ", KEY.reversed()),
-        Span::styled(format!(" {}", text::safe(&frame.title)), STRONG),
-    ]);
-    left.extend(
-        frame
-            .phase
-            .as_ref()
-            .map(|phase| Span::raw(format!(" · {}", text::safe(phase)))),
-    );
-    let [start, end] = area.layout(&Layout::horizontal([Fill(1), Length(right.width() as u16)]));
-    widget::fit(start, buffer, left);
-    right.render(end, buffer);
-}
-
 pub fn tabs(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
-    let views = dashboard.views();
-    let gap = if area.width >= 90 + 18 * (views.len() as u16 - 8) {
-        " "
-    } else {
-        ""
-    };
-    let space = if usize::from(area.width) >= 10 * views.len() {
-        " "
-    } else {
-        ""
-    };
-    let mut line = Line::default();
-    for (number, &view) in (1..).zip(views) {
-        let alarm = view == View::Findings && !dashboard.frame.findings.is_empty();
-        let (key, name) = match view == dashboard.view {
-            true => (CHOSEN.bold(), CHOSEN.bold()),
-            false => (KEY, if alarm { WARNING.bold() } else { PLAIN }),
-        };
-        line.push_span(Span::styled(format!("{gap}{number}{space}"), key));
-        line.push_span(Span::styled(
-            format!("{}{}{gap}", view.name(), if alarm { "!" } else { "" }),
-            name,
-        ));
-        line.push_span(" ");
-    }
-    line.render(area, buffer);
+    // Padding, the space after a number, and the letters that are left of the other views' names.
+    let forms = [(" ", " ", 9), ("", " ", 9), ("", "", 9), ("", "", 5)];
+    let lines = forms.map(|(gap, space, letters)| {
+        let mut line = Line::default();
+        for &view in dashboard.views() {
+            let alarm = view == View::Findings && !dashboard.frame.findings.is_empty();
+            let (key, style, letters) = match view == dashboard.view {
+                true => (CHOSEN.bold(), CHOSEN.bold(), 9),
+                false => (KEY, if alarm { WARNING.bold() } else { PLAIN }, letters),
+            };
+            let (name, alarm) = (view.name(), if alarm { "!" } else { "" });
+            line.push_span(Span::styled(format!("{gap}{}{space}", view as usize), key));
+            line.push_span(Span::styled(format!("{name:.letters$}{alarm}{gap}"), style));
+            line.push_span(" ");
+        }
+        line
+    });
+    // There is room for the mark of findings to come and go without the tabs moving.
+    let spare = usize::from(dashboard.frame.findings.is_empty());
+    let fits = |line: &&Line| line.width() + spare <= usize::from(area.width) + 1;
+    (lines.iter().find(fits).unwrap_or(&lines[3])).render(area, buffer);
 }
 
 pub fn footer(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
     if let Overlay::Prompt(question, typed) = &dashboard.overlay {
         let asked = match question {
-            Question::Filter => "name or pid".into(),
+            Question::Filter => "name, pid, user, server or command".into(),
             Question::Time => "go to (03:12, or 2026-03-01 03:12:45)".into(),
             Question::Value => dashboard.adjusted_key().to_string(),
         };
@@ -164,31 +99,37 @@ fn hints(dashboard: &Dashboard) -> Vec<(&'static str, &'static str)> {
             ("esc", "close"),
         ];
     }
+    if matches!(dashboard.overlay, Overlay::Help | Overlay::AdjustHelp) {
+        return vec![("any key", "close")];
+    }
     let mut hints = match dashboard.view {
+        View::Recording => vec![("↑↓", "peak"), ("enter", "look at it")],
         View::Processes if dashboard.browser.opened => vec![("esc", "back"), ("↑↓", "ring")],
-        View::Processes => vec![
-            ("enter", "open"),
-            ("/", "filter"),
-            ("o", "order"),
-            ("r", "reverse"),
-        ],
+        View::Processes => vec![("enter", "open"), ("/", "filter"), ("o", "order")],
         View::Devices | View::Postgres => vec![("↑↓", "choose")],
         _ => Vec::new(),
     };
     if let Some(playback) = dashboard.playback {
         let space = if playback.paused { "play" } else { "pause" };
-        hints.extend([
-            ("space", space),
-            ("←→", "step"),
-            ("[]", "minute"),
-            ("g", "go to"),
-            ("+-", "speed"),
-        ]);
-    } else if dashboard.subject().is_some() {
-        let freeze = if dashboard.frozen() { "thaw" } else { "freeze" };
-        hints.extend([("f", freeze), ("a", "adjust"), ("s", "save profile")]);
+        hints.extend([("space", space), ("←→", "step"), ("g", "go to")]);
+        hints.extend((dashboard.view != View::Recording).then_some(("p", "peak")));
+        hints.extend([("[]", "minute"), ("+-", "speed")]);
+    } else if dashboard.paused.is_some() {
+        hints.splice(..0, [("space", "go live"), ("←→", "step")]);
+        hints.push(("[]", "minute"));
+    } else {
+        hints.extend(dashboard.present_mode().map(|mode| match mode {
+            Mode::Frozen => ("f", "thaw"),
+            Mode::Off => ("f", "tune again"),
+            _ => ("f", "freeze"),
+        }));
+        hints.push(("space", "pause"));
+        if dashboard.subject().is_some() {
+            hints.extend([("a", "adjust"), ("s", "save")]);
+        }
     }
     hints.extend((dashboard.frame.subjects.len() > 1).then_some(("n", "next policy")));
     hints.extend((dashboard.view == View::Overview).then_some(("z", "zoom")));
+    hints.extend((dashboard.view == View::Processes).then_some(("r", "reverse")));
     hints
 }

@@ -7,9 +7,11 @@ use ratatui::text::{Line, Span};
 use ringtune_model::kernel::Device;
 use ringtune_model::{text, units};
 
-use super::{curve, each_second, p99, probed, shapes, table_and_chart, throughput, trail};
+use super::{curve, each_second, p99, probed, shapes, throughput};
 use crate::Dashboard;
+use crate::history::History;
 use crate::theme::{FAINT, PLAIN, THROUGHPUT, WARNING};
+use crate::trails::Trail;
 use crate::widget::{self, Column, figure, percent, share};
 
 pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
@@ -133,4 +135,27 @@ pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
     };
     widget::lines(inside, buffer, parts.map(line));
     shapes(shape, buffer, &device.shapes);
+}
+
+/// The recent throughput of one device.
+fn trail(history: &History, trail: Option<&Trail>, area: Rect, buffer: &mut Buffer) {
+    let name = trail.map_or(String::new(), |trail| {
+        format!(" of {}", text::excerpt(&trail.name))
+    });
+    let inside = widget::panel(area, buffer, &format!("throughput{name}"), "");
+    widget::chart(inside, buffer, history.points_of(trail));
+}
+
+/// Splits `area` into a table of `rows` and, if that leaves room, a chart.
+fn table_and_chart(area: Rect, rows: usize) -> [Rect; 2] {
+    const LEAST_CHART_ROWS: u16 = 6;
+    // The table grows in steps, so that the chart does not jump with every row.
+    let table = (rows.clamp(1, 1000).next_power_of_two() as u16 + 3).max(area.height / 3);
+    let chart = Some(area.height.saturating_sub(table)).filter(|rows| *rows >= LEAST_CHART_ROWS);
+    let least = if area.height >= 20 {
+        LEAST_CHART_ROWS + 1
+    } else {
+        0
+    };
+    area.layout(&Layout::vertical([Fill(1), Length(chart.unwrap_or(least))]))
 }

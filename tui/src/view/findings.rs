@@ -94,10 +94,10 @@ pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
         .flat_map(|(unix_ms, notice)| item(&dashboard.clock.time(*unix_ms), FAINT, notice))
         .collect();
     for (title, part) in [
-        ("Errors", errors),
-        ("Files", files),
-        ("Not measured", gaps),
-        ("Notices", notices),
+        (super::unfiltered(frame, "Errors"), errors),
+        (super::unfiltered(frame, "Files"), files),
+        ("Not measured".into(), gaps),
+        ("Notices".into(), notices),
     ] {
         if !part.is_empty() {
             lines.push(Line::styled(title, STRONG));

@@ -7,9 +7,9 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use ringtune_model::frame::Subject;
 use ringtune_model::kernel::{Cell, Path, Sum};
-use ringtune_model::{Key, units};
+use ringtune_model::{Key, text, units};
 
-use super::{probed, whose};
+use super::{probed, unfiltered};
 use crate::Dashboard;
 use crate::theme::{FAINT, HEAT, PLAIN, STRONG, TUNER};
 use crate::widget::{self, Scale, percent, put};
@@ -32,7 +32,7 @@ const HEATS: [(f64, Style); 4] = [
 /// The requests of one size and depth, whatever path they took.
 #[derive(Clone, Copy, Default)]
 struct Square {
-    by_path: [f64; 3],
+    by_path: [f64; 4],
     latency: Sum,
 }
 
@@ -43,7 +43,7 @@ impl Square {
 
     /// A letter for each path that at least a tenth of them took, the commonest first.
     fn paths(&self) -> String {
-        let mut paths: Vec<_> = self.by_path.iter().zip(['i', 'a', 'k']).collect();
+        let mut paths: Vec<_> = self.by_path.iter().zip(['i', 'a', 'k', 'd']).collect();
         paths.sort_by(|one, other| other.0.total_cmp(one.0));
         paths
             .iter()
@@ -72,10 +72,12 @@ pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
     for cell in kernel.table.iter().filter(wanted) {
         let square = &mut squares[usize::from(depth_class(cell.depth))]
             [usize::from(size_class(cell.size_bytes))];
-        square.by_path[Path::ALL
-            .iter()
-            .position(|path| *path == cell.path)
-            .unwrap_or(0)] += cell.requests as f64;
+        // A direct request needs no worker, but neither is it copied on the spot.
+        let place = match cell.path {
+            Path::Inline if cell.direct => 3,
+            path => path as usize,
+        };
+        square.by_path[place] += cell.requests as f64;
         square.latency += cell.latency;
     }
     let total: f64 = squares.as_flattened().iter().map(Square::requests).sum();
@@ -85,7 +87,7 @@ pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
     let inside = widget::panel(
         area,
         buffer,
-        &whose(dashboard, "size x depth"),
+        &unfiltered(&dashboard.frame, "size x depth"),
         &format!("share of {} {what}", units::count(total)),
     );
 
@@ -220,8 +222,9 @@ fn legend(subject: Option<&Subject>, width: u16) -> Vec<Line<'static>> {
     let mut paths = Line::default();
     for (letter, meaning) in [
         ("i", "inline"),
+        ("d", "direct"),
         ("a", "forced async"),
-        ("k", "kernel's fallback"),
+        ("k", "fallback"),
     ] {
         paths.extend([
             Span::styled(letter, STRONG),
@@ -238,6 +241,10 @@ fn legend(subject: Option<&Subject>, width: u16) -> Vec<Line<'static>> {
     let Some(policy) = subject.map(Subject::held_policy) else {
         return vec![paths];
     };
+    let other = subject.filter(|subject| !subject.is_own());
+    let owner = other.map_or(String::new(), |it| {
+        format!(", for {}", text::excerpt(&it.name))
+    });
     let keys = [Key::AsyncBlocks, Key::AsyncDepth, Key::AsyncShare]
         .map(|key| format!("{key}={}", policy.get(key)))
         .join(", ");
@@ -248,7 +255,7 @@ fn legend(subject: Option<&Subject>, width: u16) -> Vec<Line<'static>> {
     let mut lines = vec![paths];
     lines.extend(widget::hanging(
         vec![Span::styled("━┓ ", TUNER)],
-        &format!("{rule}: {keys}."),
+        &format!("{rule}: {keys}{owner}."),
         width,
         PLAIN,
     ));

@@ -4,11 +4,13 @@ mod chrome;
 mod curve;
 mod devices;
 mod findings;
+mod header;
 mod heat;
 mod overlay;
 mod overview;
 mod postgres;
 mod processes;
+mod recording;
 mod streams;
 mod time;
 mod tuner;
@@ -23,8 +25,7 @@ use ringtune_model::kernel::{Shapes, Snapshot};
 use ringtune_model::{Histogram, text, units};
 
 use crate::Dashboard;
-use crate::history::History;
-use crate::trails::Trail;
+use crate::theme::FAINT;
 use crate::widget::{self, Scale, figure};
 
 const LEAST_COLUMNS: u16 = 80;
@@ -32,6 +33,7 @@ const LEAST_ROWS: u16 = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
+    Recording,
     Overview,
     Processes,
     Devices,
@@ -45,7 +47,8 @@ pub enum View {
 
 impl View {
     /// In the order of their number keys.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
+        Self::Recording,
         Self::Overview,
         Self::Processes,
         Self::Devices,
@@ -59,6 +62,7 @@ impl View {
 
     fn name(self) -> &'static str {
         [
+            "all",
             "overview",
             "processes",
             "devices",
@@ -73,10 +77,11 @@ impl View {
 }
 
 impl Dashboard {
-    /// The views that have a tab. PostgreSQL's has one only where there is something to show.
+    /// The views that have a tab. The first and the last have one only where they have a use.
     pub(crate) fn views(&self) -> &'static [View] {
         let has_scans = self.view == View::Postgres || !self.frame.scans.is_empty();
-        &View::ALL[..View::Postgres as usize + usize::from(has_scans)]
+        let first = usize::from(self.timeline.is_none());
+        &View::ALL[first..View::Postgres as usize + usize::from(has_scans)]
     }
 }
 
@@ -95,9 +100,10 @@ impl Widget for &mut Dashboard {
             Fill(1),
             Length(1),
         ]));
-        chrome::header(self, head, buffer);
+        header::draw(self, head, buffer);
         chrome::tabs(self, tabs, buffer);
         match self.view {
+            View::Recording => recording::draw(self, body, buffer),
             View::Overview => overview::draw(self, body, buffer),
             View::Processes => processes::draw(self, body, buffer),
             View::Devices => devices::draw(self, body, buffer),
@@ -107,6 +113,9 @@ impl Widget for &mut Dashboard {
             View::Findings => findings::draw(self, body, buffer),
             View::Tuner => tuner::draw(self, body, buffer),
             View::Postgres => postgres::draw(self, body, buffer),
+        }
+        if self.stale().is_some() && self.view != View::Recording {
+            buffer.set_style(body, FAINT.fg(Color::Reset).not_bold());
         }
         overlay::draw(self, body, buffer);
         chrome::footer(self, foot, buffer);
@@ -168,29 +177,6 @@ fn shapes(area: Rect, buffer: &mut Buffer, shapes: &Shapes) {
     );
 }
 
-/// The recent throughput of one process or device.
-fn trail(history: &History, trail: Option<&Trail>, area: Rect, buffer: &mut Buffer) {
-    let name = trail.map_or(String::new(), |trail| {
-        format!(" of {}", text::excerpt(&trail.name))
-    });
-    let inside = widget::panel(area, buffer, &format!("throughput{name}"), "");
-    widget::chart(inside, buffer, history.points_of(trail));
-}
-
-/// Splits `area` into a table of `rows` and, if that leaves room, a chart.
-fn table_and_chart(area: Rect, rows: usize) -> [Rect; 2] {
-    const LEAST_CHART_ROWS: u16 = 6;
-    // The table grows in steps, so that the chart does not jump with every row.
-    let table = (rows.clamp(1, 1000).next_power_of_two() as u16 + 3).max(area.height / 3);
-    let chart = Some(area.height.saturating_sub(table)).filter(|rows| *rows >= LEAST_CHART_ROWS);
-    let least = if area.height >= 20 {
-        LEAST_CHART_ROWS + 1
-    } else {
-        0
-    };
-    area.layout(&Layout::vertical([Fill(1), Length(chart.unwrap_or(least))]))
-}
-
 /// A count from the frame's interval, as so many a second.
 fn each_second(frame: &Frame, count: u64) -> String {
     figure(frame.per_second(count), |rate| {
@@ -208,13 +194,19 @@ fn p99(timing: &Histogram) -> String {
     figure(timing.quantile(0.99).map(|ns| ns as f64), units::time)
 }
 
-/// `title`, and whose it is when there are several subjects.
+/// `title`, and whose it is unless that goes without saying.
 fn whose(dashboard: &Dashboard, title: &str) -> String {
-    match dashboard
-        .subject()
-        .filter(|_| dashboard.frame.subjects.len() > 1)
-    {
+    let subject = dashboard.subject();
+    match subject.filter(|subject| dashboard.frame.subjects.len() > 1 || !subject.is_own()) {
         Some(subject) => format!("{title}: {}", text::excerpt(&subject.label())),
+        None => title.into(),
+    }
+}
+
+/// `title`, for a figure that is not counted by process, and so is not narrowed by a filter.
+fn unfiltered(frame: &Frame, title: &str) -> String {
+    match frame.filter {
+        Some(_) => format!("{title}, unfiltered"),
         None => title.into(),
     }
 }

@@ -27,6 +27,8 @@ const EVERYWHERE: &[(&str, &str)] = &[
     ("n", "show the next policy, where there are several"),
 ];
 const LIVE: &[(&str, &str)] = &[
+    ("space", "pause the view, or go live; the work goes on"),
+    ("← → [ ]", "step by a frame; skip by a minute"),
     ("f", "freeze the tuner, or thaw it"),
     ("a", "adjust a key by hand, which pins it"),
     ("s", "save what the tuner has learned as a profile"),
@@ -35,23 +37,53 @@ const REPLAY: &[(&str, &str)] = &[
     ("space + -", "pause or play; faster; slower"),
     ("← → [ ]", "step by a frame; skip by a minute"),
     ("g", "go to a wall-clock time; Home and End go to the ends"),
+    (
+        "0 p P",
+        "see the whole recording; next peak; the one before",
+    ),
 ];
 const LAST: &[(&str, &str)] = &[
     ("q", "quit"),
     ("", ""),
     ("▼3", "the tuner's third change; the tuner view says why"),
     ("–", "not measured, or nothing to measure in this interval"),
+    ("grey bars", "I/O that went to a disk without io_uring"),
+    (
+        "cached",
+        "reads that the page cache served; direct ones miss it",
+    ),
+    (
+        "async",
+        "sent to a worker: forced, or the kernel's own fallback",
+    ),
     (
         "dispatch",
         "the wait from a hand-over until a worker starts it",
     ),
-    ("forced", "handed to a worker because of IOSQE_ASYNC"),
-    ("fallback", "handed to a worker by the kernel's own choice"),
+];
+const ADJUSTING: &[(&str, &str)] = &[
+    ("↑ ↓", "choose a key of the policy"),
+    (
+        "← →",
+        "step its value, which pins it: the tuner leaves it alone",
+    ),
+    ("enter", "type a value"),
+    ("u", "unpin it, so that the tuner may move it again"),
+    ("esc", "close"),
+    ("", ""),
 ];
 
 pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
     match (&dashboard.overlay, dashboard.subject()) {
-        (Overlay::Help, _) => help(dashboard, area, buffer),
+        (Overlay::Help, _) => {
+            let own = dashboard.playback.map_or(LIVE, |_| REPLAY);
+            help("help", &[EVERYWHERE, own, LAST].concat(), area, buffer);
+        }
+        (Overlay::AdjustHelp, _) => {
+            let keys = Key::ALL.iter().map(|key| (key.name(), key.meaning()));
+            let rows = Vec::from_iter(ADJUSTING.iter().copied().chain(keys));
+            help("help with adjusting", &rows, area, buffer);
+        }
         (Overlay::Adjust | Overlay::Prompt(Question::Value, _), Some(subject)) => {
             adjust(dashboard, subject, area, buffer)
         }
@@ -59,25 +91,17 @@ pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
     }
 }
 
-fn help(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
-    let rows = [
-        EVERYWHERE,
-        if dashboard.playback.is_some() {
-            REPLAY
-        } else {
-            LIVE
-        },
-        LAST,
-    ]
-    .concat();
-    let inside = widget::popup(area, buffer, "help", (66, rows.len() as u16));
-    let line = |(key, does)| {
+fn help(title: &str, rows: &[(&str, &str)], area: Rect, buffer: &mut Buffer) {
+    let line = |&(key, does)| {
         Line::from(vec![
-            Span::styled(format!("{key:12}"), KEY),
+            Span::styled(format!("{key:13}"), KEY),
             Span::raw(does),
         ])
     };
-    widget::lines(inside, buffer, rows.into_iter().map(line));
+    let width = rows.iter().map(|row| line(row).width()).max();
+    let size = (width.unwrap_or(0) as u16, rows.len() as u16);
+    let inside = widget::popup(area, buffer, title, size);
+    widget::lines(inside, buffer, rows.iter().map(line));
 }
 
 fn adjust(dashboard: &Dashboard, subject: &Subject, area: Rect, buffer: &mut Buffer) {

@@ -3,7 +3,7 @@
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
-use ringtune_model::frame::{Frame, Subject};
+use ringtune_model::frame::{Frame, Subject, cached_share};
 use ringtune_model::{Key, text, units};
 
 use super::{dispatch, each_second, findings, throughput, tuner, whose};
@@ -22,15 +22,11 @@ pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
         Length(5 + spare / 5),
     ];
     let [top, middle, bottom] = area.layout(&Layout::vertical(rows));
-    let side_width = if area.width >= 110 { 30 } else { 26 };
+    let side_width = if area.width >= 110 { 32 } else { 29 };
     let [chart, mut side] = top.layout(&Layout::horizontal([Fill(1), Length(side_width)]));
 
-    let inside = widget::panel(
-        chart,
-        buffer,
-        &format!("throughput {}", throughput(frame, frame.bytes)),
-        &headline(frame),
-    );
+    let (title, note) = headline(dashboard);
+    let inside = widget::panel(chart, buffer, &title, &note);
     widget::chart(inside, buffer, dashboard.history.points(dashboard.zoom));
     if let Some(subject) = dashboard.subject() {
         let below = if side.height >= POLICY_ROWS + 4 {
@@ -64,27 +60,41 @@ pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
     }
 }
 
-/// Requests a second and the share of them that went to a worker.
-fn headline(frame: &Frame) -> String {
+/// The throughput; then what went round io_uring, the requests a second and those handed over.
+fn headline(dashboard: &Dashboard) -> (String, String) {
+    let frame = &dashboard.frame;
+    let Some(rate) = frame.throughput().filter(|_| dashboard.stale().is_none()) else {
+        return (format!("throughput {}", widget::ABSENT), String::new());
+    };
     let point = history::point(frame);
     let (ios, handed_over) = (point.ios as u64, point.handed_over as u64);
-    match share(handed_over, ios) {
-        Some(share) => format!(
-            "{} IOPS · {} async",
-            each_second(frame, ios),
-            percent(share)
-        ),
-        None => String::new(),
+    let mut notes = Vec::new();
+    if let Some(share) = share(handed_over, ios) {
+        let (rate, share) = (each_second(frame, ios), percent(share));
+        notes.extend([format!("{rate} IOPS"), format!("{share} async")]);
     }
+    if point.outside_bytes > 0.0 {
+        let outside = throughput(frame, point.outside_bytes as u64);
+        let place = if point.outside_bytes > point.bytes / 10.0 {
+            0
+        } else {
+            notes.len()
+        };
+        notes.insert(place, format!("+{outside} no io_uring"));
+    }
+    (
+        format!("throughput {}", units::rate(rate)),
+        notes.join(" · "),
+    )
 }
 
 fn policy(dashboard: &Dashboard, subject: &Subject, area: Rect, buffer: &mut Buffer) {
-    let inside = widget::panel(
-        area,
-        buffer,
-        &whose(dashboard, "policy"),
-        &text::safe(&subject.policy_name),
-    );
+    // The panel is too narrow for both its own name and a process's.
+    let title = match subject.is_own() {
+        true => whose(dashboard, "policy"),
+        false => text::excerpt(&subject.name),
+    };
+    let inside = widget::panel(area, buffer, &title, &text::safe(&subject.policy_name));
     let row = |&key: &Key| {
         let pinned = subject
             .tuner
@@ -92,11 +102,7 @@ fn policy(dashboard: &Dashboard, subject: &Subject, area: Rect, buffer: &mut Buf
             .is_some_and(|tuner| tuner.pinned.contains(&key));
         (
             key.name(),
-            format!(
-                "{}{}",
-                if pinned { "pin " } else { "" },
-                subject.held_policy().get(key)
-            ),
+            subject.held_policy().get(key) + if pinned { " pinned" } else { "" },
         )
     };
     widget::figures(
@@ -119,25 +125,22 @@ fn requests(frame: &Frame) -> Vec<(&'static str, String)> {
     vec![
         ("latency", figure(flow.latency.mean(), units::time)),
         (
-            "cache hits",
-            figure(
-                share(
-                    flow.cache_hits,
-                    flow.cache_hits.saturating_add(flow.cache_misses),
-                ),
-                percent,
-            ),
+            "cached",
+            figure(cached_share(&kernel.totals.reads, 0), percent),
         ),
+        ("direct", of_all(flow.direct)),
+        (
+            "async",
+            of_all(flow.forced_async.saturating_add(flow.fallback_async)),
+        ),
+        ("errors/s", each_second(frame, flow.errors)),
         ("workers", workers.unwrap_or(widget::ABSENT.into())),
         (
             "idle cores",
             figure(kernel.idle_cores(), |cores| format!("{cores:.1}")),
         ),
-        ("forced", of_all(flow.forced_async)),
-        ("fallback", of_all(flow.fallback_async)),
         ("in flight", kernel.uring.in_flight.to_string()),
-        ("errors/s", each_second(frame, flow.errors)),
-        ("direct", of_all(flow.direct)),
+        ("forced async", of_all(flow.forced_async)),
         ("reads/s", each_second(frame, kernel.totals.reads.submitted)),
         (
             "writes/s",
@@ -187,6 +190,8 @@ fn histograms(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
             ),
         ],
     };
+    // The wait for a worker has no histogram by process.
+    panels.retain(|panel| panel.0 != "dispatch" || dashboard.frame.filter.is_none());
     panels.truncate(if area.width >= 140 { 4 } else { 3 });
     let places = Layout::horizontal(vec![Fill(1); panels.len()]).split(area);
     for (place, (title, scale, values)) in places.iter().zip(panels) {

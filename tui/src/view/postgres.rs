@@ -42,7 +42,7 @@ pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
         }),
         Column("query id", 20, &|row| row.name.query_id.to_string()),
     ];
-    let [list, chosen] = area.layout(&Layout::vertical([Fill(1), Length(6)]));
+    let [list, chosen] = area.layout(&Layout::vertical([Fill(1), Length(7)]));
     let inside = widget::panel(list, buffer, TITLE, "totals · ~ is an estimate");
     widget::table(inside, buffer, &columns, &frame.scans, Some(*cursor));
 
@@ -50,6 +50,7 @@ pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
     let figures = [
         ("query id", name.query_id.to_string()),
         ("server's user", name.uid.to_string()),
+        ("~waiting saved", units::time(counts.saved_ns as f64)),
         ("time stalled", units::time(counts.stall_ns as f64)),
         (
             "mean stall",

@@ -9,7 +9,7 @@ use ringtune_model::kernel::{Part, Snapshot, Sum};
 use ringtune_model::stream::Counters;
 use ringtune_model::{text, units};
 
-use super::{dispatch, probed, whose};
+use super::{dispatch, probed, unfiltered, whose};
 use crate::Dashboard;
 use crate::theme::{DEPTH, FAINT, SIZE, THROUGHPUT, TIME, WARNING};
 use crate::widget::{self, Scale, figure, percent, share};
@@ -68,11 +68,11 @@ pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
         ("latency", Ok(&uring.shapes.latency_ns)),
         ("dispatch", dispatch(kernel)),
         (
-            "inline",
+            "copy",
             uring
                 .inline_ns
                 .as_ref()
-                .ok_or("no timed request was served inline"),
+                .ok_or("no timed request was copied by its submitter"),
         ),
         ("service", uring.service_ns.as_ref().ok_or(unseen)),
         ("reap", uring.reap_ns.as_ref().ok_or(unseen)),
@@ -86,7 +86,11 @@ pub fn draw(dashboard: &Dashboard, area: Rect, buffer: &mut Buffer) {
         .into_iter()
         .flat_map(|row| row.layout::<3>(&Layout::horizontal([Fill(1); 3])));
     for (place, (title, values)) in places.zip(panels) {
-        widget::histogram(place, buffer, title, Scale::Time, values);
+        let title = match title {
+            "latency" => title.into(),
+            _ => unfiltered(&dashboard.frame, title),
+        };
+        widget::histogram(place, buffer, &title, Scale::Time, values);
     }
 }
 
@@ -153,7 +157,7 @@ fn stages(kernel: &Snapshot, width: u16) -> [Line<'static>; 4] {
         .fold(whole, |rest, sum| rest.saturating_sub(sum.total));
     [
         stage("waiting for a worker", flow.dispatch, TIME),
-        stage("served inline", flow.inline, SIZE),
+        stage("copied by its submitter", flow.inline, SIZE),
         part(
             "in a worker, device, batch",
             "the rest",

@@ -5,7 +5,7 @@ use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
 use ratatui::text::{Line, Span};
 use ringtune_model::frame::Subject;
-use ringtune_model::{Activity, Key, Trial, TunerStatus, text};
+use ringtune_model::{Activity, Gain, Key, Trial, TunerStatus, text};
 
 use super::whose;
 use crate::Dashboard;
@@ -33,11 +33,15 @@ pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
     } else {
         0
     };
-    let [top, chart, bottom] = area.layout(&Layout::vertical([
+    let gain = gain(tuner, area.width - 4);
+    let [first, top, chart, bottom] = area.layout(&Layout::vertical([
+        Length(gain.len().min(3) as u16 + 2),
         Length(Key::ALL.len() as u16 + 3),
         Length(chart_rows),
         Fill(1),
     ]));
+    let inside = widget::panel(first, buffer, &whose(dashboard, "gain"), "");
+    widget::lines(inside, buffer, gain);
     let [left, right] = top.layout(&Layout::horizontal([Length(40), Fill(1)]));
     widget::lines(
         widget::panel(left, buffer, &whose(dashboard, "policy"), ""),
@@ -77,6 +81,19 @@ pub fn draw(dashboard: &mut Dashboard, area: Rect, buffer: &mut Buffer) {
         buffer,
         log(dashboard, dashboard.cursor, inside.width),
     );
+}
+
+/// Whether tuning has helped, and what it has changed since the start.
+fn gain(tuner: &TunerStatus, width: u16) -> Vec<Line<'static>> {
+    let mut words = Gain::describe(tuner.gain);
+    if let Some(gain) = tuner.gain.filter(|gain| gain.against != tuner.incumbent) {
+        words += &format!(": {}", gain.against.describe_change(&tuner.incumbent));
+    }
+    widget::wrap(
+        &words,
+        width,
+        if tuner.gain.is_some() { PLAIN } else { FAINT },
+    )
 }
 
 /// What the tuner is doing, in a few words.

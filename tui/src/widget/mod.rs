@@ -2,6 +2,7 @@
 
 mod chart;
 mod histogram;
+mod point;
 mod table;
 
 use ratatui::buffer::Buffer;
@@ -11,8 +12,9 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType, Clear, Padding, Widget};
 
 use crate::theme::{FAINT, PLAIN, STRONG};
-pub use chart::{Point, chart};
+pub use chart::{chart, chart_columns, whole_chart};
 pub use histogram::{Scale, histogram};
+pub use point::{Latency, Point};
 pub use table::{Column, table};
 
 /// Stands for a figure that was not measured.

@@ -1,14 +1,10 @@
 //! What the keys do.
 
-use ringtune_model::frame::{Command, Frame};
+use ringtune_model::frame::{Command, Frame, Mode};
 use ringtune_model::{Activity, Key};
-use ringtune_tui::{Action, Dashboard, Playback, Transport};
+use ringtune_tui::{Action, Playback, Transport};
 
-use crate::{DEMO, TRACE, frames, press, showing, text};
-
-fn last(run: &str) -> Frame {
-    frames(run).pop().unwrap()
-}
+use crate::{DEMO, TRACE, frames, last, press, showing, text};
 
 #[test]
 fn f_freezes_or_thaws_as_the_frame_has_it() {
@@ -21,6 +17,29 @@ fn f_freezes_or_thaws_as_the_frame_has_it() {
     frame.subjects[0].tuner.as_mut().unwrap().activity = Activity::Frozen;
     dashboard.push(frame);
     assert_eq!(press(&mut dashboard, "f"), [Action::Command(Command::Thaw)]);
+}
+
+#[test]
+fn f_is_listed_and_thaws_again_where_nothing_is_tuned_yet() {
+    let service = |mode| Frame {
+        mode: Some(mode),
+        ..last(TRACE)
+    };
+    let mut dashboard = showing([service(Mode::Tuning)]);
+    assert!(text(&mut dashboard, 80, 24).contains("f freeze"));
+    let both = [Command::Freeze, Command::Thaw].map(Action::Command);
+    assert_eq!(press(&mut dashboard, "ff"), both);
+    dashboard.push(service(Mode::Frozen));
+    assert_eq!(press(&mut dashboard, "f"), both[1..]);
+}
+
+#[test]
+fn the_adjust_box_has_help_and_comes_back_after_it() {
+    let mut dashboard = showing([last(DEMO)]);
+    press(&mut dashboard, "a?");
+    assert!(text(&mut dashboard, 80, 24).contains("help with adjusting"));
+    press(&mut dashboard, "x");
+    assert!(text(&mut dashboard, 80, 24).contains("adjust by hand"));
 }
 
 #[test]
@@ -74,59 +93,6 @@ fn a_replay_moves_in_time_and_commands_nothing() {
         press(&mut dashboard, "fsa →[g03:12\n"),
         moves.map(Action::Transport)
     );
-}
-
-/// Three processes whose orders by throughput, name and pid all differ.
-fn crowd(bytes: [u64; 3]) -> Frame {
-    let mut frame = last(TRACE);
-    let rings = &mut frame.kernel.as_mut().unwrap().rings;
-    let named = [("Bravo", 30), ("charlie", 10), ("alpha", 20)];
-    let ring = |((name, pid), bytes): ((&str, u32), u64)| {
-        let mut ring = rings[0].clone();
-        (ring.name, ring.pid, ring.id) = (name.into(), pid, pid);
-        ring.totals.reads.bytes = bytes << 30;
-        ring
-    };
-    *rings = named.into_iter().zip(bytes).map(ring).collect();
-    frame
-}
-
-fn listed(dashboard: &mut Dashboard) -> String {
-    let screen = text(dashboard, 80, 24);
-    let names = screen
-        .lines()
-        .filter_map(|line| line.split(' ').nth(1))
-        .filter(|word| ["alpha", "Bravo", "charlie"].contains(word));
-    names.map(|name| &name[..1]).collect()
-}
-
-#[test]
-fn processes_sort_reverse_and_filter() {
-    let mut dashboard = showing([crowd([3, 2, 1])]);
-    let steps = [
-        ("2", "Bca"),
-        ("r", "acB"),
-        ("roooooo", "aBc"),
-        ("o", "caB"),
-        ("/bR", "B"),
-        ("⌫⌫2\n", "a"),
-        ("⎋", "caB"),
-    ];
-    for (keys, expected) in steps {
-        press(&mut dashboard, keys);
-        assert_eq!(listed(&mut dashboard), expected, "after {keys:?}");
-    }
-}
-
-#[test]
-fn the_cursor_follows_its_process_as_the_order_changes() {
-    let mut dashboard = showing([crowd([3, 2, 1])]);
-    press(&mut dashboard, "2↓");
-    assert_eq!(listed(&mut dashboard), "Bca");
-    dashboard.push(crowd([3, 9, 1]));
-    assert_eq!(listed(&mut dashboard), "cBa");
-    press(&mut dashboard, "\n");
-    assert!(text(&mut dashboard, 80, 24).contains("rings of charlie (10)"));
 }
 
 #[test]

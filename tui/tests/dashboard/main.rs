@@ -4,6 +4,8 @@ mod hostile;
 mod keys;
 mod panic;
 mod postgres;
+mod processes;
+mod time;
 mod views;
 
 use ratatui::buffer::Buffer;
@@ -19,6 +21,10 @@ const TRACE: &str = include_str!("trace.jsonl");
 fn frames(run: &str) -> Vec<Frame> {
     let frame = |line| serde_json::from_str(line).unwrap();
     run.lines().map(frame).collect()
+}
+
+fn last(run: &str) -> Frame {
+    frames(run).pop().unwrap()
 }
 
 fn showing(frames: impl IntoIterator<Item = Frame>) -> Dashboard {

@@ -21,6 +21,7 @@ fn frame(table: &str, count: u64, points: &[(f64, f64)]) -> Frame {
         wasted: 8,
         stalls: count / 4,
         stall_ns: count.saturating_mul(300_000),
+        saved_ns: count.saturating_mul(900_000),
         distance_sum: count.saturating_mul(7),
         in_flight_sum: count.saturating_mul(5),
     };

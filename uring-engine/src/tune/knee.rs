@@ -39,6 +39,8 @@ const WORTHWHILE: f64 = 0.15;
 /// Every tuner of a host times lone I/Os at the multiples of this on its clock. So none takes the
 /// others' queue for the device's own latency.
 const TICK_NS: u64 = 1 << 30;
+/// While the device shows no queue, one tick in this many is enough.
+const CALM_TICKS: u64 = 16;
 /// A tuner that wakes later than this has missed the others.
 const TICK_WIDTH_NS: u64 = 10 * MS;
 
@@ -76,6 +78,8 @@ struct Step {
 #[derive(Debug, Default)]
 pub(super) struct Knee {
     lone: Option<Lone>,
+    /// Whether a tick has timed it, when no other tuner had a queue.
+    has_ticked: bool,
     /// What the last tick showed, if that was much slower.
     slower_ns: Option<f64>,
     slice: Option<Slice>,
@@ -122,6 +126,7 @@ impl Knee {
             _ => seen_ns.max(1.0),
         };
         self.lone = Some(Lone { latency_ns, blocks });
+        self.has_ticked = on_tick || self.has_ticked && old.is_some();
         self.is_excused &= !on_tick;
         self.is_capped &= self.queued_ns().is_some();
         self.slice = None;
@@ -137,6 +142,21 @@ impl Knee {
     /// The latency under the incumbent, if the device has a queue.
     pub(super) fn queued_ns(&self) -> Option<f64> {
         (self.latest_ns > QUEUEING * self.lone_ns()?).then_some(self.latest_ns)
+    }
+
+    /// The time between the ticks that it heeds. Each slows the stream for some milliseconds.
+    fn period_ns(&self) -> u64 {
+        let is_calm = self.has_ticked && self.slower_ns.is_none() && self.queued_ns().is_none();
+        TICK_NS * if is_calm { CALM_TICKS } else { 1 }
+    }
+
+    pub(super) fn until_tick_ns(&self, host_ns: u64) -> u64 {
+        self.period_ns() - host_ns % self.period_ns()
+    }
+
+    /// Whether a slice of `elapsed_ns` that ended at `host_ns` has just passed a tick.
+    pub(super) fn is_tick(&self, host_ns: u64, elapsed_ns: u64) -> bool {
+        host_ns % self.period_ns() < elapsed_ns.min(TICK_WIDTH_NS)
     }
 
     /// Takes in what came of twice the depth.
@@ -298,15 +318,6 @@ fn is_worthwhile(lone_ns: f64, held: &Load, deeper: &Load) -> bool {
     let doublings = (deeper.in_flight() / held.in_flight()).log2().max(1.0);
     deeper.rate() > held.rate() * (1.0 + WORTHWHILE).powf(doublings)
         && !takes_from_others(lone_ns, held, deeper)
-}
-
-pub(super) fn until_tick_ns(host_ns: u64) -> u64 {
-    TICK_NS - host_ns % TICK_NS
-}
-
-/// Whether a slice of `elapsed_ns` that ended at `host_ns` has just passed a tick.
-pub(super) fn is_tick(host_ns: u64, elapsed_ns: u64) -> bool {
-    host_ns % TICK_NS < elapsed_ns.min(TICK_WIDTH_NS)
 }
 
 /// The nearest of 1, 2, 3, 4, 6, 8, 12 and so on.

@@ -3,7 +3,7 @@
 use uring_engine::Direction;
 use uring_engine::tune::{Change, Config, Memory, Observation, Tuner};
 
-use crate::world::{BLOCK, World, slow_disk};
+use crate::world::{BLOCK, Behaviour, World, slow_disk};
 
 const STEP_NS: u64 = 250_000;
 
@@ -156,19 +156,47 @@ fn it_follows_a_cap_that_falls_and_rises_and_a_disk_that_slows() {
 }
 
 #[test]
-fn eight_tuners_that_start_one_by_one_do_not_outbid_each_other() {
-    let mut disk = Disk::new(1.6e-3, 4500.0);
-    for _ in 1..8 {
-        disk.run(0.3);
-        disk.add_stream();
+fn eight_tuners_do_not_outbid_each_other() {
+    for (latency_s, cap, apart_s) in [
+        (1.6e-3, 4500.0, 0.3),
+        (1.4e-3, 4500.0, 0.001),
+        (1e-3, 16_000.0, 0.1),
+        (4e-3, 3000.0, 0.7),
+    ] {
+        let mut disk = Disk::new(latency_s, cap);
+        for _ in 1..8 {
+            disk.run(apart_s);
+            disk.add_stream();
+        }
+        disk.run(10.0);
+        let outcome = disk.run(20.0);
+        assert!(
+            outcome.of_cap > 0.95 && outcome.slowdown < 3.5,
+            "{outcome:?}"
+        );
     }
-    disk.run(6.0);
-    let outcome = disk.run(30.0);
-    // At the depth that they start with, eight would make it 18.
+}
+
+#[test]
+fn a_start_that_finds_no_queue_keeps_its_depth_and_seldom_pauses() {
+    let mut config = Config::default();
+    config.start.depth = 64;
+    let mut world = World::new(config, 0);
+    world.run(15.0, |policy| {
+        let mut batches = *policy;
+        batches.depth = policy.depth.min(32);
+        Behaviour::direct(&batches, 1e-3, 1e6)
+    });
     assert!(
-        outcome.of_cap > 0.95 && outcome.slowdown < 8.0,
-        "{outcome:?}"
+        world
+            .tuner
+            .status()
+            .changes
+            .iter()
+            .all(|change| change.to.depth >= 32)
     );
+    let pauses = world.applied.iter().filter(|(_, policy)| policy.depth == 1);
+    assert!(pauses.count() <= 3);
 }
 
 #[test]

@@ -113,7 +113,7 @@ pub(super) fn saturated(subject: &Subject) -> Option<Finding> {
         "Lower the depth to {enough} in all, which shortens the wait of every user of the device. \
          Only a faster device, a higher cap on the volume, or larger requests move more."
     );
-    // A short queue on a fast device costs little, and keeps it busy through a program's pauses.
+    // A short queue costs little, and keeps the device busy through a program's pauses.
     let waits_long =
         subject.file.mean_time_ns()?.total() >= 2_000_000 && *offered >= 4.0 * *enough as f64;
     let severity = if waits_long {

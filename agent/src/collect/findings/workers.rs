@@ -2,7 +2,7 @@
 
 use ringtune_model::Direction;
 use ringtune_model::finding::Finding;
-use ringtune_model::kernel::{Cell, Flow, Part, Path, Snapshot, Workers};
+use ringtune_model::kernel::{Cell, File, Flow, Part, Path, Snapshot, Workers};
 use ringtune_model::units::{count, size, time};
 
 use super::{ENOUGH, SHALLOW, Subject, info, most, percent, share, warning};
@@ -96,11 +96,18 @@ pub(super) fn worker_cap(subject: &Subject) -> Option<Finding> {
     Some(warning("worker-cap", evidence, advice))
 }
 
+/// The fewest files that these requests can have been spread over.
+fn spread(flow: &Flow, snapshot: &Snapshot) -> f64 {
+    let named = snapshot.files.iter().filter(|file| file.path != File::REST);
+    let on_rings = named.map(|file| file.requests.saturating_sub(file.outside_requests));
+    share(flow.completed, on_rings.max().unwrap_or(u64::MAX)).max(1.0)
+}
+
 pub(super) fn serialized_writes(subject: &Subject) -> Option<Finding> {
     let writes = &subject.process.totals.writes;
     let depth = writes
         .mean_depth()
-        .filter(|depth| *depth >= SHALLOW as f64)?;
+        .filter(|depth| *depth >= SHALLOW as f64 * spread(writes, subject.snapshot))?;
     let serialized = writes.serialized.saturating_sub(writes.turned_back);
     (most(serialized, writes.submitted) && matters(writes, subject) && !subject.is_held_by_device()).then(|| {
         let evidence = format!(

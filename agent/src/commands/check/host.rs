@@ -150,16 +150,20 @@ fn probes() -> Vec<Item> {
     );
     [capable]
         .into_iter()
-        .chain(hooks.iter().map(hook))
+        .chain(hooks.iter().map(|each| hook(each, source.is_some())))
         .chain([dispatch])
         .collect()
 }
 
-fn hook(hook: &Hook) -> Item {
+/// The hooks that time a worker's start stand in for one another, so one of them is enough.
+fn hook(hook: &Hook, has_dispatch: bool) -> Item {
+    let is_needed = hook.name.starts_with("block_") || hook.name.starts_with("io_uring_");
+    if hook.refusal.is_some() && !is_needed && has_dispatch {
+        return Item::new(hook.name, "not offered here, and not needed");
+    }
     let remedy = match hook.name {
         "io_wq_submit_work" => {
-            "This is fentry, which needs CONFIG_FUNCTION_TRACER and a host that permits it. \
-             Tracepoints stand in for it, so nothing need be done."
+            "This is fentry, which needs CONFIG_FUNCTION_TRACER and a host that permits it."
         }
         "mm_filemap_get_pages" => "It came in Linux 6.12, and is needed only without fentry.",
         name if name.starts_with("block_") => {

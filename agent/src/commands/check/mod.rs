@@ -2,7 +2,9 @@
 
 mod host;
 mod process;
+mod steering;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -10,12 +12,17 @@ use ringtune_model::text;
 use serde::Serialize;
 
 use crate::output::{self, kernel::wrap};
+use crate::service::settings::STATE;
 
 #[derive(clap::Args)]
 pub struct Check {
-    /// Check this process too: its seccomp filter, limits and rings, and how it links liburing
+    /// Check this process too: its seccomp filter, limits and rings, how it links liburing, and whether it is steered
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     pid: Option<u32>,
+
+    /// The agent's state folder, which says what is expected to be steered
+    #[arg(long, value_name = "DIR", default_value = STATE)]
+    state: PathBuf,
 
     #[command(flatten)]
     format: output::Format,
@@ -49,7 +56,9 @@ impl Check {
         let printer = self.format.open()?;
         let of_process = self.pid.map(process::items).transpose()?;
         let mut checks = host::items();
+        checks.extend(steering::gone(&self.state));
         checks.extend(of_process.into_iter().flatten());
+        checks.extend(self.pid.and_then(steering::of_process));
         let failed = checks.iter().any(|item| item.status == Status::Failed);
         let text: String = checks.iter().map(Item::lines).collect();
         printer.report(&Report { checks }, &text)?;

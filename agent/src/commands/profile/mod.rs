@@ -1,5 +1,6 @@
-//! `ringtune profile`: show, diff and export.
+//! `ringtune profile`: show, diff, export and import.
 
+mod import;
 mod show;
 
 use std::path::PathBuf;
@@ -11,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::os::usage;
 use crate::output;
-use crate::tuning::export::{fio, postgresql};
+use crate::tuning::export::{fio, origin, postgresql};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -33,6 +34,8 @@ pub enum Command {
     },
     /// Print a profile as PostgreSQL settings, an fio job or JSON
     Export(Export),
+    /// Give the service a profile from another host, to tune on from
+    Import(import::Import),
 }
 
 #[derive(clap::Args)]
@@ -42,7 +45,7 @@ pub struct Export {
     /// What to write
     #[arg(long, ignore_case = true)]
     format: Target,
-    /// The policy to export, as `profile show` names it [default: the first that suits]
+    /// The policy to export, as `profile show` names it [default: that of the load which moved most]
     #[arg(long, value_name = "NAME")]
     regime: Option<String>,
     /// The major version of PostgreSQL
@@ -74,6 +77,7 @@ impl Command {
                 format.open()?.report(&diff, &diff.to_string())
             }
             Self::Export(export) => output::print(&export.render()?),
+            Self::Import(import) => import.run(),
         }
     }
 }
@@ -108,20 +112,24 @@ impl Export {
         let empty = "the profile has no policy for this format; make one with run --save-profile";
         match self.format {
             Target::Json => output::to_json(&as_json(&profile)),
-            Target::Fio => fio::job(
-                profile.entries.first().context(empty)?,
-                block_size,
-                self.fio_file.as_deref(),
-            ),
+            Target::Fio => {
+                let entry = origin::busiest(&profile.entries).context(empty)?;
+                fio::job(
+                    entry,
+                    &profile.entries,
+                    block_size,
+                    self.fio_file.as_deref(),
+                )
+            }
             Target::Postgresql => {
-                // One setting serves every scan, and it matters most to those that wait for a device.
-                let reads = profile
-                    .entries
-                    .iter()
-                    .filter(|entry| entry.direction == Direction::Read);
-                let entry = reads.min_by_key(|entry| entry.regime.source == Source::Cached);
+                let mut reads = profile.entries;
+                reads.retain(|entry| entry.direction == Direction::Read);
+                // Where no load is known to be busiest, the settings matter most to a device's.
+                reads.sort_by_key(|entry| entry.regime.source == Source::Cached);
+                let entry = origin::busiest(&reads).context(empty)?;
                 Ok(postgresql::settings(
-                    entry.context(empty)?,
+                    entry,
+                    &reads,
                     block_size,
                     self.pg_version,
                 ))

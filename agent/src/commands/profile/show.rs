@@ -3,8 +3,10 @@
 use std::fmt;
 
 use ringtune_model::profile::Entry;
-use ringtune_model::{Policy, Profile, text, units};
+use ringtune_model::{Key, KeySet, Policy, Profile, text, units};
 use serde::Serialize;
+
+use crate::tuning::export::origin::Origin;
 
 pub fn profile(profile: &Profile) -> String {
     let mut lines = vec!["Measured on".to_owned()];
@@ -15,14 +17,29 @@ pub fn profile(profile: &Profile) -> String {
         ));
     }
     for entry in &profile.entries {
-        lines.push(format!("\n{}: {}", entry.name(), entry.regime.describe()));
+        lines.push(format!("\n{}: {}", entry.name(), entry.describe()));
         lines.push(format!("  policy      {}", entry.policy));
+        for (label, wanted) in [("pinned", Origin::Pinned), ("never tried", Origin::Untried)] {
+            let has_origin = |key: &Key| Origin::of(entry, *key) == wanted;
+            let keys: KeySet = KeySet::all().iter().filter(has_origin).collect();
+            if !keys.is_empty() && (wanted == Origin::Pinned || entry.tried.is_some()) {
+                lines.push(format!("  {label:11} {keys}"));
+            }
+        }
+        if entry.bytes > 0 {
+            lines.push(format!("  moved       {}", units::size(entry.bytes as f64)));
+        }
         match entry.evidence {
-            None => lines.push("  evidence    none: no trial of it has ended".into()),
+            None => lines.push("  evidence    none: no gain was proven".into()),
             Some(evidence) => {
                 let (gain, rate) = (evidence.gain, units::rate(evidence.bytes_per_second as f64));
+                let doubt = if evidence.is_proven() {
+                    ""
+                } else {
+                    "no gain proven: "
+                };
                 lines.push(format!(
-                    "  evidence    {gain} in {} pairs, at {rate}",
+                    "  evidence    {doubt}{gain} in {} pairs, at {rate}",
                     gain.pairs
                 ));
                 lines.push(format!(

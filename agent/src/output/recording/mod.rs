@@ -1,5 +1,6 @@
 //! Recordings: the frames of a live command, kept in a file that `replay` plays back.
 
+mod early;
 mod format;
 mod reader;
 #[cfg(test)]

@@ -9,7 +9,7 @@ use ringtune_model::frame::Frame;
 use rustix::fs::{Mode, OFlags};
 
 use super::format::{self, Entry, Tail};
-use super::older_half;
+use super::{early, older_half};
 
 /// A recording of at least one frame, with its older half if it has rolled.
 #[derive(Debug, Default)]
@@ -84,6 +84,11 @@ impl Recording {
         self.entries[number].1.unix_ms
     }
 
+    /// When the first frame and the last were taken.
+    pub fn ends(&self) -> [u64; 2] {
+        [0, self.last()].map(|number| self.unix_ms(number))
+    }
+
     /// The first frame taken at or after a time, or else the last. The wall clock may have been
     /// set back during the recording, so this cannot be a binary search.
     pub fn find(&self, unix_ms: u64) -> usize {
@@ -99,7 +104,10 @@ impl Recording {
         let (file, entry) = self.entries[number];
         let mut body = vec![0; entry.length as usize];
         self.files[file].read_exact_at(&mut body, entry.offset)?;
-        format::decode(&body).with_context(|| format!("frame {} is damaged", number + 1))
+        let frame = format::decode(&body);
+        let mut frame = frame.with_context(|| format!("frame {} is damaged", number + 1))?;
+        early::upgrade(&mut frame);
+        Ok(frame)
     }
 }
 

@@ -4,7 +4,8 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use ringtune_tui::{Action, Clock, Dashboard, Playback, Transport};
+use ringtune_model::frame::{Filter, Frame};
+use ringtune_tui::{Action, Clock, Dashboard, Playback, Timeline, Transport};
 
 use crate::output::Event;
 use crate::output::recording::Recording;
@@ -16,8 +17,11 @@ const FASTEST: u32 = 64;
 /// A gap in the recording, as between two runs, takes no longer than this to play.
 const LONGEST_GAP_MS: u64 = 2000;
 const SHORTEST_REST: Duration = Duration::from_millis(30);
+/// The timeline is filled in for this long at a time, and then the keys have their turn.
+const READING_SPELL: Duration = Duration::from_millis(60);
 
 struct Player<'a> {
+    filter: Option<&'a Filter>,
     recording: &'a Recording,
     clock: &'a Clock,
     playback: Playback,
@@ -25,8 +29,15 @@ struct Player<'a> {
     shown: Instant,
 }
 
-/// Plays from frame `start` until the user quits.
-pub fn play(recording: &Recording, clock: &Clock, start: usize, paused: bool) -> Result<()> {
+/// Plays until the user quits: paused at frame `at`, or else from the start, under the view of the
+/// whole recording.
+pub fn play(
+    recording: &Recording,
+    clock: &Clock,
+    filter: Option<&Filter>,
+    at: Option<usize>,
+) -> Result<()> {
+    let (start, paused) = (at.unwrap_or(0), at.is_some());
     let (sender, events) = mpsc::channel();
     let _signals = crate::output::catch_signals(sender.clone())?;
     let mut screen = Screen::open(sender).context("cannot open the dashboard; try --plain")?;
@@ -37,19 +48,30 @@ pub fn play(recording: &Recording, clock: &Clock, start: usize, paused: bool) ->
         speed: 1,
     };
     let mut player = Player {
+        filter,
         recording,
         clock,
         playback,
         shown: Instant::now(),
     };
+    let timeline = Timeline::new(recording.last() + 1, recording.ends());
+    screen.dashboard.set_timeline(timeline, at.is_none());
+    screen.dashboard.set_playback(playback);
     player.jump(start, &mut screen.dashboard);
     if let Some(flaw) = recording.flaws().last() {
         screen.dashboard.answer(Err(flaw.clone()));
     }
     loop {
         player.advance(&mut screen.dashboard);
+        let timeline = screen.dashboard.timeline();
+        let is_reading = timeline.is_some_and(|timeline| player.read_on(timeline));
         screen.draw().context("cannot draw the dashboard")?;
-        match events.recv_timeout(player.rest()) {
+        let rest = if is_reading {
+            Duration::ZERO
+        } else {
+            player.rest()
+        };
+        match events.recv_timeout(rest) {
             Ok(Event::Signal(_)) => return Ok(()),
             Ok(Event::Input(input)) => match screen.dashboard.input(input) {
                 Some(Action::Transport(transport)) => player.obey(transport, &mut screen.dashboard),
@@ -62,6 +84,26 @@ pub fn play(recording: &Recording, clock: &Clock, start: usize, paused: bool) ->
 }
 
 impl Player<'_> {
+    fn frame(&self, number: usize) -> Result<Frame> {
+        let mut frame = self.recording.frame(number)?;
+        if let Some(filter) = self.filter {
+            filter.apply(&mut frame);
+        }
+        Ok(frame)
+    }
+
+    /// Gives the timeline some more frames, and says whether it wants more still.
+    fn read_on(&self, timeline: &mut Timeline) -> bool {
+        let started = Instant::now();
+        while let Some(number) = timeline.wanted() {
+            if started.elapsed() > READING_SPELL {
+                return true;
+            }
+            timeline.take(self.frame(number).ok().as_ref());
+        }
+        false
+    }
+
     /// When the next frame is due, unless the replay stands still.
     fn due(&self) -> Option<Instant> {
         let Playback {
@@ -121,6 +163,10 @@ impl Player<'_> {
                 self.playback.paused = true;
                 self.jump(position.saturating_add_signed(frames).min(last), dashboard);
             }
+            Transport::Show(number) => {
+                self.playback.paused = true;
+                self.jump(number.min(last), dashboard);
+            }
             Transport::Skip(seconds) => {
                 let wanted = self
                     .recording
@@ -137,7 +183,8 @@ impl Player<'_> {
                     dashboard,
                 );
             }
-            Transport::GoTo(typed) => match super::locate(self.recording, self.clock, &typed) {
+            Transport::GoTo(typed) => match super::span::locate(self.recording, self.clock, &typed)
+            {
                 Ok(found) => {
                     self.playback.paused = true;
                     self.jump(found, dashboard);
@@ -159,7 +206,7 @@ impl Player<'_> {
 
     fn show(&mut self, number: usize, dashboard: &mut Dashboard) {
         self.playback.position = number;
-        match self.recording.frame(number) {
+        match self.frame(number) {
             Ok(frame) => dashboard.push(frame),
             Err(error) => dashboard.answer(Err(error.to_string())),
         }

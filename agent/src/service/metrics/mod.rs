@@ -5,6 +5,7 @@ mod page;
 mod postgres;
 mod tally;
 mod text;
+mod tuning;
 
 #[cfg(test)]
 pub use http::respond;

@@ -1,27 +1,21 @@
-//! Which metrics there are. docs/operating.md lists them.
+//! Which metrics there are. docs/monitoring.md lists them.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ringtune_model::kernel::{Device, Flow, Part, Snapshot};
-use ringtune_model::{Key, text};
+use ringtune_model::text;
 
 use super::tally::OTHER;
-use super::text::Page;
-use super::{Tally, postgres};
+use super::text::{Metric, Page};
+use super::{Tally, postgres, tuning};
 use crate::os::process;
 use crate::os::thread::lock;
 use crate::service::agent::{Agent, PARTS};
-use crate::tuning::{Kind, Mode, Tuned};
+use crate::tuning::Mode;
 
-/// The most programs and directions whose policies are shown.
-const MOST_POLICIES: usize = 32;
-
-/// A counter's name, its help and how to read it from a `T`.
-type Counter<T> = (&'static str, &'static str, fn(&T) -> u64);
-
-const FLOW: [Counter<Flow>; 6] = [
+const FLOW: [Metric<Flow, u64>; 6] = [
     ("submitted_total", "Requests submitted", |flow| {
         flow.submitted
     }),
@@ -50,7 +44,7 @@ const FLOW: [Counter<Flow>; 6] = [
     ),
 ];
 
-const DEVICE: [Counter<Device>; 4] = [
+const DEVICE: [Metric<Device, u64>; 4] = [
     (
         "requests_total",
         "Requests that a block device completed.",
@@ -99,7 +93,9 @@ pub fn page(agent: &Agent, is_local: bool) -> String {
         );
     }
     let steered = lock(&agent.core.steered).count();
-    tuning(&mut page, &agent.core.tuners.tuned(), steered, named);
+    tuning::policies(&mut page, &agent.core.tuners.tuned(), steered, named);
+    tuning::gains(&mut page, agent.core.tuners.benefits(), named);
+    tuning::gone(&mut page, &agent.gone(), named);
     tally(&mut page, &lock(&agent.tally), named);
     let scans = lock(&agent.devices).scans();
     postgres::scans(&mut page, scans, named);
@@ -109,52 +105,6 @@ pub fn page(agent: &Agent, is_local: bool) -> String {
         block(&mut page, &kernel.block);
     }
     page.text
-}
-
-fn tuning(page: &mut Page, tuned: &[Tuned], steered: usize, named: bool) {
-    page.family(
-        "tuners",
-        "Tuners at work: one for each direction of each tuned process.",
-    );
-    page.sample(&[("kind", Kind::Steered.name())], steered);
-    for kind in [Kind::Embedded, Kind::Hinted] {
-        let of_kind = tuned.iter().filter(|tuned| tuned.program.kind == kind);
-        page.sample(&[("kind", kind.name())], of_kind.count());
-    }
-    let mut policies = BTreeMap::new();
-    for Tuned {
-        program, subject, ..
-    } in tuned
-    {
-        let name = if named {
-            text::safe(&program.name)
-        } else {
-            OTHER.into()
-        };
-        if policies.len() < MOST_POLICIES {
-            policies
-                .entry((name, subject.direction))
-                .or_insert(subject.held_policy());
-        }
-    }
-    page.family(
-        "policy",
-        "A numeric key of a program's policy; absent while it is off or the kernel's.",
-    );
-    for ((name, direction), policy) in policies {
-        for key in Key::ALL {
-            if let Ok(value) = policy.get(*key).parse::<f64>() {
-                page.sample(
-                    &[
-                        ("process", &name),
-                        ("direction", direction.name()),
-                        ("key", key.name()),
-                    ],
-                    value,
-                );
-            }
-        }
-    }
 }
 
 fn tally(page: &mut Page, tally: &Tally, named: bool) {

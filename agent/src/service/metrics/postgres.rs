@@ -6,13 +6,10 @@ use ringtune_model::curve::Curve;
 use ringtune_model::scan::{ScanCounts, Scans};
 use ringtune_model::text;
 
-use super::text::Page;
+use super::text::{Metric, Page};
 use crate::steer::postgres::OTHER;
 
-/// A metric's name, its help and how to read it from a `T`.
-type Metric<T, Value> = (&'static str, &'static str, fn(&T) -> Value);
-
-const SCANS: [Metric<ScanCounts, f64>; 7] = [
+const SCANS: [Metric<ScanCounts, f64>; 8] = [
     (
         "hinted_blocks_total",
         "Blocks that scans hinted.",
@@ -37,6 +34,11 @@ const SCANS: [Metric<ScanCounts, f64>; 7] = [
         "stall_seconds_total",
         "How long those fetches waited.",
         |counts| counts.stall_ns as f64 / 1e9,
+    ),
+    (
+        "saved_estimate_seconds_total",
+        "An estimate of the waiting that the hints saved.",
+        |counts| counts.saved_ns as f64 / 1e9,
     ),
     (
         "distance_total",

@@ -5,6 +5,9 @@ use std::fmt::Display;
 
 use ringtune_model::{Histogram, text};
 
+/// A metric's name, its help and how to read it from a `T`.
+pub type Metric<T, Value> = (&'static str, &'static str, fn(&T) -> Value);
+
 /// A page that is being written, one family at a time.
 #[derive(Default)]
 pub struct Page {

@@ -7,7 +7,7 @@ use ringtune_model::curve::Point;
 use ringtune_model::{Activity, Key, Observation, Policy, Ramp, TunerStatus};
 
 use super::link::Order;
-use crate::tuning::{Decider, Load, Room, Tunable};
+use crate::tuning::{Decider, Load, Room, Setup, Tunable};
 
 pub const BLOCK_BYTES: u64 = 8192;
 pub const SLICE: Duration = Duration::from_millis(50);
@@ -116,6 +116,7 @@ pub struct Follower {
     depth: Option<u32>,
     is_frozen: bool,
     is_pinned: bool,
+    is_observed: bool,
     awake: u32,
 }
 
@@ -126,8 +127,14 @@ impl Follower {
             depth: room.known(),
             is_frozen: false,
             is_pinned: false,
+            is_observed: false,
             awake: 0,
         }
+    }
+
+    /// While the scans are only watched, the extension chooses their depth.
+    pub fn set_observed(&mut self, is_observed: bool) {
+        self.is_observed = is_observed;
     }
 
     pub fn is_pinned(&self) -> bool {
@@ -137,7 +144,7 @@ impl Follower {
 
 impl Decider for Follower {
     fn policy(&self) -> Policy {
-        policy(self.depth)
+        policy(self.depth.filter(|_| !self.is_observed))
     }
 
     fn patience(&self) -> Duration {
@@ -156,6 +163,7 @@ impl Decider for Follower {
     }
 
     fn pin(&mut self, key: Key, value: &str) -> Result<()> {
+        ensure!(!self.is_observed, Setup::OBSERVED);
         ensure!(
             key == Key::Depth,
             "the extension has no {key}; only depth can be pinned"

@@ -18,7 +18,8 @@ use super::ledger::{Ledger, Sender};
 use super::link::{Link, Order};
 use crate::os::thread::lock;
 use crate::tuning::{
-    Claim, Claimant, Driver, Group, Kind, Knees, Load, Mode, Pin, Program, Room, Tuned,
+    Benefit, Claim, Claimant, Driver, Group, Kind, Knees, Load, Mode, Pin, Program, Room, Setup,
+    Tuned,
 };
 
 /// The pace while nothing reads. The orders must be renewed twice a second.
@@ -37,6 +38,7 @@ const MOST_UNNAMED_OF_A_USER: usize = 8;
 
 pub struct Devices {
     mode: Mode,
+    is_observed: bool,
     link: Option<Link>,
     /// Why the orders could not be written, when they last were due.
     trouble: Option<String>,
@@ -80,6 +82,7 @@ impl Devices {
     pub fn new(knees: Arc<Knees>) -> Self {
         Self {
             mode: Mode::Off,
+            is_observed: false,
             link: None,
             trouble: None,
             ordered: None,
@@ -95,6 +98,15 @@ impl Devices {
         match Link::open(socket, Arc::clone(&self.ledger)) {
             Ok(link) => self.link = Some(link),
             Err(why) => self.trouble = Some(format!("{why:#}")),
+        }
+        self.order();
+    }
+
+    /// Only watches the scans, or sets their depths again. `off` stops their hints all the same.
+    pub fn set_observed(&mut self, is_observed: bool) {
+        self.is_observed = is_observed;
+        for member in self.members.values_mut() {
+            (member.driver).adjust(|follower| follower.set_observed(is_observed));
         }
         self.order();
     }
@@ -140,7 +152,8 @@ impl Devices {
             self.joined
         });
         let member = self.members.entry(link).or_insert_with(|| {
-            let follower = Follower::new(self.knees.room(&name, BLOCK_BYTES));
+            let mut follower = Follower::new(self.knees.room(&name, BLOCK_BYTES));
+            follower.set_observed(self.is_observed);
             Member {
                 name,
                 is_disk,
@@ -238,6 +251,7 @@ impl Group for Devices {
         let tuned = |(&link, member): (&u64, &Member)| {
             let name = format!("postgres on {}", member.name);
             let chooser = match member.driver.thing.order {
+                _ if self.is_observed => Setup::OBSERVE,
                 Order::Own => "extension",
                 _ => "auto",
             };
@@ -250,6 +264,21 @@ impl Group for Devices {
             Tuned::new(program, member.sender.pid, Some(link), subject)
         };
         self.members.iter().map(tuned).collect()
+    }
+
+    fn benefits(&self) -> Vec<Benefit> {
+        let benefit = |(uid, saved_ns)| Benefit {
+            program: Program {
+                kind: Kind::Hinted,
+                uid,
+                name: Program::POSTGRES.into(),
+            },
+            direction: Direction::Read,
+            gain: None,
+            bytes: 0,
+            saved_ns_estimate: Some(saved_ns),
+        };
+        lock(&self.ledger).saved_ns().map(benefit).collect()
     }
 
     fn add_to(&self, frame: &mut Frame) {

@@ -29,6 +29,7 @@ pub struct Ledger {
 #[derive(Default)]
 struct Account {
     rows: BTreeMap<ScanName, (ScanCounts, Instant)>,
+    saved_ns: u64,
     /// When each process last reported on each device.
     senders: BTreeMap<(u64, u32), Instant>,
 }
@@ -50,7 +51,12 @@ impl Ledger {
                 return;
             }
         }
-        let Account { rows, senders } = self.users.entry(name.uid).or_default();
+        let Account {
+            rows,
+            saved_ns,
+            senders,
+        } = self.users.entry(name.uid).or_default();
+        *saved_ns = saved_ns.saturating_add(report.counts.saved_ns);
         let sender = (report.device, report.pid);
         if senders.len() < MOST_SENDERS || senders.contains_key(&sender) {
             senders.insert(sender, now);
@@ -76,6 +82,11 @@ impl Ledger {
             user.senders.retain(|_, at| now - *at < AWAKE);
         }
         awake
+    }
+
+    /// Each user, with the waiting that their hints have saved.
+    pub fn saved_ns(&self) -> impl Iterator<Item = (u32, u64)> {
+        self.users.iter().map(|(&uid, user)| (uid, user.saved_ns))
     }
 
     /// The rows that have had a report within `age`, those with the most hints first.

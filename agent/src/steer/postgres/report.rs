@@ -2,7 +2,7 @@
 
 use ringtune_model::scan::{ScanCounts, ScanName};
 
-pub const BYTES: usize = 280;
+pub const BYTES: usize = 288;
 const MAGIC: &[u8] = b"rtpgrep1";
 /// No count or time between two reports comes near this.
 const LARGEST_COUNT: u64 = 1 << 42;
@@ -33,7 +33,7 @@ impl Report {
             name: ScanName {
                 uid,
                 database: text(&bytes[88..152])?,
-                table: text(&bytes[152..])?,
+                table: text(&bytes[152..280])?,
                 query_id: word(2).cast_signed(),
             },
             counts: ScanCounts {
@@ -44,6 +44,7 @@ impl Report {
                 stall_ns: count(7)?,
                 distance_sum: count(8)?,
                 in_flight_sum: count(9)?,
+                saved_ns: count(35)?,
             },
         })
     }

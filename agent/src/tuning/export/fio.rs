@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use ringtune_model::profile::Entry;
 use ringtune_model::{Direction, Key, KeySet, Policy, Ramp, Regime, Source};
 
-use super::omissions;
+use super::{omissions, origin};
 
 /// The options that make fio issue the I/O of `entry`, and the policy that they amount to.
 pub fn options(entry: &Entry, block_size: u64) -> (Vec<String>, Policy) {
@@ -27,6 +27,8 @@ pub fn options(entry: &Entry, block_size: u64) -> (Vec<String>, Policy) {
         "ioengine=io_uring".into(),
         // fio's default buffers lie off a page boundary, which makes the kernel's copy far slower.
         "iomem=mmap".into(),
+        // Or fio tells the kernel the pattern, which changes its read-ahead.
+        "fadvise_hint=0".into(),
         format!("rw={}{direction}", if sequential { "" } else { "rand" }),
         format!("bs={}", u64::from(blocks) * block_size),
         format!("iodepth={}", policy.depth),
@@ -51,8 +53,13 @@ pub fn options(entry: &Entry, block_size: u64) -> (Vec<String>, Policy) {
     (options, effective)
 }
 
-/// A job file. It reads `file`, or else uses a file of its own.
-pub fn job(entry: &Entry, block_size: u64, file: Option<&Path>) -> Result<String> {
+/// A job file for `entry`, one of `entries`. It reads `file`, or else uses a file of its own.
+pub fn job(
+    entry: &Entry,
+    entries: &[Entry],
+    block_size: u64,
+    file: Option<&Path>,
+) -> Result<String> {
     let (options, effective) = options(entry, block_size);
     let mut expressed = KeySet::from_iter([Key::Depth, Key::Combine, Key::AsyncShare]);
     if effective
@@ -61,13 +68,13 @@ pub fn job(entry: &Entry, block_size: u64, file: Option<&Path>) -> Result<String
     {
         expressed = expressed.without(Key::AsyncShare);
     }
-    let mut lines = vec![
-        format!(
-            "# The fio job nearest to the ringtune policy {}.",
-            entry.name()
-        ),
-        format!("# {}.", entry.regime.describe()),
-    ];
+    let mut lines = vec![format!(
+        "# The fio job nearest to the ringtune policy {}.",
+        entry.name()
+    )];
+    lines.extend(origin::comments(entry, entries));
+    lines.push("# The job has these keys:".into());
+    lines.extend(expressed.iter().map(|key| omissions::line(entry, key)));
     lines.extend(omissions::comments(entry, "fio", expressed, &effective));
     lines.push(format!("[{}]", entry.name()));
     lines.extend(options);

@@ -3,4 +3,5 @@
 pub mod fio;
 pub mod limits;
 mod omissions;
+pub mod origin;
 pub mod postgresql;

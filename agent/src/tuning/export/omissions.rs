@@ -1,17 +1,16 @@
 //! What an export leaves out, and whether the measured gain still holds without it.
 
-use ringtune_model::profile::Entry;
+use ringtune_model::profile::{Entry, Evidence};
 use ringtune_model::{Key, KeySet, Policy, Source};
 
-/// With fewer pairs, a gain has no 95% interval.
-const LEAST_PAIRS: usize = 6;
+use super::origin::Origin;
 
 /// Comment lines for an export of `entry` to a `target` that can set only `expressed`, and that
 /// will in effect run `effective`.
 pub fn comments(entry: &Entry, target: &str, expressed: KeySet, effective: &Policy) -> Vec<String> {
     let mut lines = vec![format!("# {target} cannot express these keys:")];
     let omitted = KeySet::all().iter().filter(|key| !expressed.contains(*key));
-    lines.extend(omitted.map(|key| format!("#   {key} {}", entry.policy.get(key))));
+    lines.extend(omitted.map(|key| line(entry, key)));
 
     // Direct I/O is never handed over, and a cap on workers is idle while nothing is.
     let hands_over = |policy: &Policy| entry.regime.source != Source::Direct && policy.hands_over();
@@ -21,13 +20,8 @@ pub fn comments(entry: &Entry, target: &str, expressed: KeySet, effective: &Poli
         }
         _ => true,
     };
-    let Some(evidence) = entry
-        .evidence
-        .filter(|evidence| evidence.gain.pairs >= LEAST_PAIRS)
-    else {
-        lines.push(
-            "# No gain is claimed: the profile holds no finished trial of this policy.".into(),
-        );
+    let Some(evidence) = entry.evidence.filter(Evidence::is_proven) else {
+        lines.push("# No gain is claimed: the profile proves none for this policy.".into());
         return lines;
     };
     let moved = evidence.against.differences(&entry.policy);
@@ -48,4 +42,10 @@ pub fn comments(entry: &Entry, target: &str, expressed: KeySet, effective: &Poli
         ),
     });
     lines
+}
+
+/// A comment line with the value of `key`, and its origin.
+pub fn line(entry: &Entry, key: Key) -> String {
+    let origin = Origin::of(entry, key).words();
+    format!("#   {key} {} ({origin})", entry.policy.get(key))
 }

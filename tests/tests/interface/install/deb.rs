@@ -124,6 +124,8 @@ fn the_package_installs_works_without_a_toolchain_and_goes_cleanly() {
     assert_eq!(offered, "--record --record-limit\n");
     host.shell("grep -q record-limit /usr/share/zsh/vendor-completions/_ringtune");
     host.shell("grep -q record-limit /usr/share/fish/vendor_completions.d/ringtune.fish");
+    host.shell("grep -q RingtuneSteeringGone /usr/share/ringtune/alerts.yml");
+    host.shell("grep -q ringtune_gain_ratio /usr/share/ringtune/grafana.json");
 
     // This checks the unit's settings, and that its program and manual are installed.
     let complaints = host.shell("systemd-analyze verify ringtune.service 2>&1");

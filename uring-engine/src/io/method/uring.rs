@@ -275,7 +275,9 @@ impl Method for Uring {
         } else if self.ring.has_deferred() {
             self.enter(false)?;
             self.collect(done);
-            // A call may leave deferred work, and the kernel rings for no more until that is done.
+            // A call does only so many pieces of deferred work, and a buffered read takes one for each
+            // page that it waits for, so they may all end no request. The kernel rings only for a
+            // completion, or when its list of such work stops being empty.
             if self.ring.has_deferred() && self.requests.len() > self.vacant.len() {
                 self.bell.iter().for_each(Bell::ring);
             }

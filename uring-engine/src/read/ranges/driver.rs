@@ -34,7 +34,8 @@ use crate::{
 
 /// The most that a caller copies in one go, which takes some hundreds of microseconds.
 const MOST_COPIED: usize = 4 << 20;
-/// With I/O in flight, the ring is looked at this often even if the kernel has not rung for it.
+/// With I/O in flight, the ring is looked at this often. The method leaves no completion without a
+/// ring of the bell, but some kernels drop a ring that they have had to put off.
 const LONGEST_WAIT: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 100_000_000,
@@ -278,13 +279,16 @@ impl Driver {
     fn start(&mut self) {
         let mut index = 0;
         while let Some(&key) = self.waiting.get(index) {
-            while self.may_start(key) {
-                if !self.start_part(key) {
-                    return;
-                }
+            let first = self.spans[key].as_ref().expect("a waiting span").next;
+            let mut has_room = true;
+            while has_room && self.may_start(key) {
+                has_room = self.start_part(key);
             }
             let active = self.spans[key].as_mut().expect("a waiting span");
-            if active.has_more() {
+            active.span.announce(first..active.next);
+            if !has_room {
+                return;
+            } else if active.has_more() {
                 index += 1;
             } else {
                 active.next = usize::MAX;

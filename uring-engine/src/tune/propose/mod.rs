@@ -10,7 +10,7 @@ use super::{costs::Costs, load::Load};
 const BATCH_BYTES: f64 = 256.0 * 1024.0;
 /// A device is kept fed by at least this much in flight.
 const QUEUE_BYTES: f64 = 1024.0 * 1024.0;
-/// Where the knee is followed, a slow one starts with no more than this.
+/// Where the knee is followed, a slow one starts with this, unless the start has more.
 const FIRST_DEPTH: f64 = 16.0;
 /// And less depth is tried only from this many times the latency of a lone I/O.
 const SPARE_LATENCY: f64 = 2.6;
@@ -329,7 +329,7 @@ impl Facts<'_> {
         // Even a fast device gains from a queue, which spreads the cost of its doorbells and interrupts.
         let fewest = (QUEUE_BYTES / self.io_bytes(&policy)).clamp(16.0, 128.0);
         let (fewest, needed) = match self.lone_ns() {
-            Some(_) => (FIRST_DEPTH, 0.0),
+            Some(_) => (FIRST_DEPTH.max(self.incumbent.depth.into()), 0.0),
             None => (fewest, 4.0 * device_ns / busy_ns),
         };
         let policy = self.at_depth(policy, needed.clamp(fewest, 256.0));

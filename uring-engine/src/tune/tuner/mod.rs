@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ringtune_model::{Change, Key, Observation, Policy, PolicyError, Regime, Source};
 
-use super::knee::{self, Knee};
+use super::knee::Knee;
 use super::pair::{Pair, Purpose, Slice};
 use super::search::{Need, Search};
 use super::watch::{Sight, Watch};
@@ -122,8 +122,8 @@ impl Tuner {
         let mut busy_ns = self.slice().map_or(holding_ns, Slice::patience_ns);
         if self.follows_knee() {
             let knee_ns = self.knee.patience_ns().filter(|_| self.slice().is_none());
-            busy_ns =
-                (busy_ns.min(knee_ns.unwrap_or(u64::MAX))).min(knee::until_tick_ns(self.host_ns));
+            busy_ns = (busy_ns.min(knee_ns.unwrap_or(u64::MAX)))
+                .min(self.knee.until_tick_ns(self.host_ns));
         }
         Duration::from_nanos(busy_ns.max((self.idle_ns / 8).min(RESTING_NS)))
     }
@@ -196,7 +196,7 @@ impl Tuner {
             self.follow_limit();
         }
         if self.follows_knee() && self.idle_ns < RESTING_NS {
-            if knee::is_tick(self.host_ns, seen.elapsed_ns) {
+            if self.knee.is_tick(self.host_ns, seen.elapsed_ns) {
                 self.gauge(Gauge::Tick);
             } else if is_usual
                 && last == self.incumbent

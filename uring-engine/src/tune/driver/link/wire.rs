@@ -39,6 +39,8 @@ pub struct Envelope<T> {
 pub enum Request {
     /// The mode, and whatever the client may see of the tuning.
     Status,
+    /// The same, with every process and not only the busiest.
+    FullStatus,
     /// Hold every policy.
     Freeze,
     /// Go on tuning.
@@ -49,6 +51,11 @@ pub enum Request {
     Frame,
     /// A key of the dashboard.
     Command(Command),
+    /// Tune the programs of this name, or all, on from a profile. Its text follows, as strings; an
+    /// empty one ends it.
+    Import(Option<String>),
+    /// Stop expecting that the programs of this name are steered.
+    Dismiss(String),
     /// Tune the caller. From here on the agent sends replies that hold [`Order`]s.
     Tune {
         /// Which of its streams.

@@ -1,13 +1,15 @@
 //! What `ringtune status` shows.
 
-use std::fmt;
+mod lines;
+
 use std::net::SocketAddr;
 
-use ringtune_model::{Activity, Direction, Policy, Regime, text, units};
+use ringtune_model::{Activity, Direction, Gain, Policy, Regime};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::output::envelope;
-use crate::tuning::{Mode, Program, Tuned};
+use crate::output::{Only, envelope};
+use crate::steer::expected::Gone;
+use crate::tuning::{Benefit, Mode, Program, Tuned};
 
 /// Which command is tuning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -37,7 +39,14 @@ pub struct Status {
     pub unprobed: Option<String>,
     /// Absent unless root asks the agent.
     pub host: Option<Host>,
+    /// The programs that were steered, and now run without the library.
+    pub gone: Vec<Gone>,
+    /// The gain over all of `programs`.
+    pub gain: Option<Gain>,
+    pub programs: Vec<Benefit>,
     pub tuned: Vec<Row>,
+    #[serde(skip)]
+    pub is_filtered: bool,
     /// The rest of those that answered, when several did.
     #[serde(serialize_with = "as_reports")]
     pub others: Vec<Self>,
@@ -48,6 +57,26 @@ fn as_reports<S: Serializer>(others: &[Status], serializer: S) -> Result<S::Ok, 
 }
 
 impl Status {
+    /// Keeps what `--filter` picks.
+    pub fn only(&mut self, only: &Only) {
+        self.is_filtered = only.filter.is_some();
+        self.keep(&|program, pid| only.keeps(pid.unwrap_or(0), program.process_name()));
+    }
+
+    /// Keeps the programs and processes that are wanted. A program as a whole has no pid.
+    pub(super) fn keep(&mut self, is_wanted: &impl Fn(&Program, Option<u32>) -> bool) {
+        self.gone
+            .retain(|gone| is_wanted(&gone.program, Some(gone.pid)));
+        self.tuned
+            .retain(|row| is_wanted(&row.program, Some(row.pid)));
+        let has_row = |program: &Program| self.tuned.iter().any(|row| row.program.is_like(program));
+        (self.programs).retain(|each| is_wanted(&each.program, None) || has_row(&each.program));
+        self.gain = Benefit::combined(&self.programs);
+        self.others
+            .iter_mut()
+            .for_each(|other| other.keep(is_wanted));
+    }
+
     /// The mode of each that answered, a line for each.
     pub fn modes(&self) -> String {
         if self.others.is_empty() {
@@ -70,7 +99,7 @@ pub struct Host {
     /// Running processes that have used a ring, and their rings. Absent when unprobed.
     pub processes: Option<usize>,
     pub rings: Option<usize>,
-    /// How many processes are steered. Only those that read last have rows.
+    /// How many processes are steered. Only those that have read most lately have rows.
     pub steered: usize,
     pub metrics: Option<SocketAddr>,
     pub recording: Option<String>,
@@ -86,7 +115,9 @@ pub struct Row {
     #[serde(flatten)]
     pub program: Program,
     pub direction: Direction,
+    pub policy_name: String,
     pub policy: Policy,
+    pub gain: Option<Gain>,
     pub activity: Option<Activity>,
     pub regime: Option<Regime>,
     pub trials: u64,
@@ -107,84 +138,13 @@ impl From<Tuned> for Row {
             pid,
             program,
             direction: subject.direction,
+            policy_name: subject.policy_name.clone(),
+            gain: tuner.and_then(|tuner| tuner.gain),
             policy: *subject.held_policy(),
             activity: tuner.map(|tuner| tuner.activity),
             regime: tuner.and_then(|tuner| tuner.regime),
             trials: tuner.map_or(0, |tuner| tuner.trials),
             changes: subject.change_count(),
         }
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut line = |label: &str, words: &str| writeln!(f, "{label:<10}{}", text::safe(words));
-        line(
-            self.role.name(),
-            &format!(
-                "{}, pid {}, up {}",
-                self.version,
-                self.pid,
-                uptime(self.uptime_ns)
-            ),
-        )?;
-        line("mode", self.mode.meaning())?;
-        if let Some(why) = &self.unprobed {
-            line("probes", &format!("none: {why}"))?;
-        }
-        if let Some(host) = &self.host {
-            if let Some((processes, rings)) = host.processes.zip(host.rings) {
-                line(
-                    "probes",
-                    &format!(
-                        "attached; processes: {processes}, rings: {rings}, steered: {}",
-                        host.steered
-                    ),
-                )?;
-            }
-            line(
-                "metrics",
-                &host
-                    .metrics
-                    .map_or("off".into(), |address| format!("http://{address}/metrics")),
-            )?;
-            line("recording", host.recording.as_deref().unwrap_or("off"))?;
-            for (part, trouble) in &host.troubles {
-                line("trouble", &format!("{part}: {trouble}"))?;
-            }
-        }
-        if self.tuned.is_empty() {
-            line(
-                "tuned",
-                if rustix::process::geteuid().is_root() {
-                    "nothing"
-                } else {
-                    "nothing of yours"
-                },
-            )?;
-        }
-        for row in &self.tuned {
-            let Program { kind, uid, name } = &row.program;
-            let mut facts = vec![format!("{} {}s", kind.name(), row.direction)];
-            facts.extend(row.activity.map(|activity| activity.to_string()));
-            facts.extend(row.regime.map(|regime| regime.to_string()));
-            facts.push(format!("trials: {}, changes: {}", row.trials, row.changes));
-            line(
-                "tuned",
-                &format!("{name} (pid {}, user {uid}): {}", row.pid, facts.join(", ")),
-            )?;
-            line("", &row.policy.to_string())?;
-        }
-        self.others
-            .iter()
-            .try_for_each(|other| write!(f, "\n{other}"))
-    }
-}
-
-fn uptime(nanoseconds: u64) -> String {
-    match nanoseconds / 60_000_000_000 {
-        0 => units::time(nanoseconds as f64),
-        minutes @ ..1440 => format!("{}h {}m", minutes / 60, minutes % 60),
-        minutes => format!("{}d {}h", minutes / 1440, minutes / 60 % 24),
     }
 }

@@ -3,54 +3,117 @@
 //! A load runs in this process, on one core. Probes on this process make it the target; probes on
 //! a sleeping child make it a bystander.
 
+mod gauge;
+
+use std::any::Any;
 use std::fs::{self, File};
 use std::hint::black_box;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use gauge::{BURST, Case, Gauge};
 use ringtune_bpf::{Options, Probes, Target};
 use ringtune_model::Ratio;
 use ringtune_tests::pairs::{interleave, rounds, wanted};
-use ringtune_tests::product::{noise_file, require_root, ringtune, scratch};
+use ringtune_tests::product::{noise_file, program, require_root, ringtune, scratch};
 use ringtune_tests::ring::{DEFERRED, Request, Ring};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 const BLOCK_BYTES: u32 = 8192;
-const FILE_BLOCKS: u64 = 32 << 10;
-/// A measurement is the fastest burst in this time. A shared core runs at several speeds, which
-/// differ by more than the probes cost.
-const MEASURING: Duration = Duration::from_millis(250);
-/// Long enough to have its share of timed requests.
-const BURST: u64 = 512;
+const FILE_BYTES: u64 = 256 << 20;
 /// Time for the worker signs to come off, or for the kernel to free the last rival's probes.
-const SETTLE: Duration = Duration::from_millis(50);
+const SETTLE: Duration = Duration::from_millis(30);
+/// `trace` keeps the signs on for its first second.
+const TRACE_SETTLE: Duration = Duration::from_millis(1100);
+/// Light probes spend what they have saved up in the first, and rest twice in the second.
+const LIGHT_TIMES: [Duration; 2] = [Duration::from_millis(400), Duration::from_millis(1060)];
 
 fn main() {
     require_root();
     let folder = scratch();
     let path = folder.path().join("data");
-    noise_file(&path, FILE_BLOCKS * u64::from(BLOCK_BYTES), 1);
+    noise_file(&path, FILE_BYTES, 1);
     let file = File::open(&path).expect("the data file");
-    let sleeper = Sleeper::start();
+    let (sleeper, mut gauge) = (Sleeper::start(), Gauge::new());
     // The probes have a thread, and descriptors cost more in a process that has two. That is no
     // cost to a traced program, so the baseline has a second thread as well.
     thread::spawn(thread::park);
 
+    let own = |on| move || attach(Target::ThisProcess, &signs(on));
+    let other = |on| {
+        let target = sleeper.target();
+        move || attach(target.clone(), &signs(on))
+    };
+    let usual: [Case; 2] = [
+        ("the target", &own(false)),
+        ("another program", &other(false)),
+    ];
+    if wanted("full") {
+        reads(&mut gauge, &file, 16, &usual);
+    }
     if wanted("reads") {
-        reads(&file, &sleeper);
+        let mut timing_all = Options::default();
+        timing_all.slow = Some(Duration::from_secs(1));
+        let rarer: [Case; 3] = [
+            ("the target, signs on", &own(true)),
+            ("another program, signs on", &other(true)),
+            ("the target, with --slow", &|| {
+                attach(Target::ThisProcess, &timing_all)
+            }),
+        ];
+        reads(&mut gauge, &file, 16, &rarer);
+        reads(&mut gauge, &file, 1, &usual);
+    }
+    if let Some(earlier) = std::env::var_os("RINGTUNE_EARLIER").filter(|_| wanted("earlier")) {
+        let releases: [Case; 2] = [
+            ("this `trace`", &|| Tracer::start(&program("ringtune"))),
+            ("the earlier one", &|| Tracer::start(Path::new(&earlier))),
+        ];
+        reads(&mut gauge, &file, 16, &releases);
     }
     if wanted("light") {
-        light(&file);
+        light(&mut gauge, &file);
     }
     if wanted("bystanders") {
-        bystanders(&file, &sleeper);
+        let cases: [Case; 2] = [("signs off", &other(false)), ("signs on", &other(true))];
+        bystanders(&mut gauge, &file, &cases);
     }
     if wanted("tracer") {
         tracer(&file, folder.path());
+    }
+}
+
+fn attach(target: Target, options: &Options) -> Box<dyn Any> {
+    let probes = Probes::attach_with(target, options).expect("the probes attach");
+    thread::sleep(SETTLE);
+    Box::new(probes)
+}
+
+/// The `trace` of some release, on this process.
+struct Tracer(Child);
+
+impl Tracer {
+    fn start(program: &Path) -> Box<dyn Any> {
+        let mut command = Command::new(program);
+        command.args(["trace", "--interval", "1m", "--pid"]);
+        command.arg(std::process::id().to_string());
+        let command = command.stdout(Stdio::null()).stderr(Stdio::piped());
+        let (mut tracer, mut note) = (Self(command.spawn().expect("ringtune")), String::new());
+        let notes = tracer.0.stderr.as_mut().expect("it is piped");
+        BufReader::new(notes).read_line(&mut note).expect("text");
+        assert!(note.contains("tracing"), "{note}");
+        thread::sleep(TRACE_SETTLE);
+        Box::new(tracer)
+    }
+}
+
+impl Drop for Tracer {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }
 
@@ -89,17 +152,6 @@ fn interval(figure: Ratio, unit: &str) -> String {
     )
 }
 
-/// Nanoseconds for each of the `BURST` steps that `burst` takes.
-fn step_ns(mut burst: impl FnMut()) -> f64 {
-    let (start, mut fastest) = (Instant::now(), Duration::MAX);
-    while start.elapsed() < MEASURING {
-        let began = Instant::now();
-        burst();
-        fastest = fastest.min(began.elapsed());
-    }
-    fastest.as_nanos() as f64 / BURST as f64
-}
-
 fn on_one_core(work: impl FnOnce()) {
     let (all, mut one) = (sched_getaffinity(None).expect("a mask"), CpuSet::new());
     one.set(sched_getcpu());
@@ -110,9 +162,7 @@ fn on_one_core(work: impl FnOnce()) {
 
 /// The offsets of a scan that goes round the file.
 fn scan() -> impl Iterator<Item = u64> {
-    (0..FILE_BLOCKS)
-        .map(|block| block * u64::from(BLOCK_BYTES))
-        .cycle()
+    (0..FILE_BYTES).step_by(BLOCK_BYTES as usize).cycle()
 }
 
 /// The worker signs as they are while the target hands requests over, or once it has stopped.
@@ -122,87 +172,58 @@ fn signs(on: bool) -> Options {
     options
 }
 
-/// Prints what each kind of probing adds to the nanoseconds that `load` measures.
-fn compare(title: &str, cases: &[(&str, Target, Options)], mut load: impl FnMut() -> f64) {
-    let measured = interleave(cases.len() + 1, |rival| {
-        let attach = |(_, target, options): &(_, Target, _)| {
-            Probes::attach_with(target.clone(), options).expect("the probes attach")
-        };
-        let _probes = cases.get(rival).map(attach);
-        thread::sleep(SETTLE);
-        load()
+/// Makes a burst of cached reads, so many to a system call.
+fn reader(file: &File, batch: u64) -> impl FnMut() {
+    let (mut ring, mut offsets) = (Ring::new(batch as u32, DEFERRED), scan());
+    move || {
+        for _ in 0..BURST / batch {
+            let offsets = offsets.by_ref().take(batch as usize);
+            ring.submit(offsets.map(|offset| Request::read(file, BLOCK_BYTES, offset)));
+            assert_eq!(ring.reap_all(batch), batch * u64::from(BLOCK_BYTES));
+        }
+    }
+}
+
+fn reads(gauge: &mut Gauge, file: &File, batch: u64, cases: &[Case]) {
+    let title = format!("A cached 8 KiB read, {batch} to a call");
+    on_one_core(|| gauge.compare(&title, cases, reader(file, batch)));
+}
+
+/// Light probes cost only in their spells, so this takes the sum of all bursts, and not the median.
+fn light(gauge: &mut Gauge, file: &File) {
+    let (mut options, mut watched) = (Options::default(), Vec::new());
+    options.light = true;
+    let mut burst = reader(file, 16);
+    let measured = interleave(2, |rival| {
+        let attach = || Probes::attach_with(Target::ThisProcess, &options);
+        let probes = (rival == 0).then(|| attach().expect("the probes attach"));
+        let snapshot = || Some(probes.as_ref()?.snapshot().expect("a snapshot"));
+        gauge.turns(LIGHT_TIMES[0], &mut burst);
+        let before = snapshot();
+        let turns = gauge.turns(LIGHT_TIMES[1], &mut burst);
+        if let Some((after, before)) = snapshot().zip(before) {
+            let seen = after.since(&before);
+            watched.push(100.0 - 100.0 * seen.unwatched_ns as f64 / seen.elapsed_ns as f64);
+        }
+        let (steps, references): (Vec<_>, Vec<_>) = turns.into_iter().unzip();
+        steps.iter().sum::<f64>() / references.iter().sum::<f64>()
     });
-    let bare = cases.len();
-    println!("{title}: {:.0} ns unprobed", measured.median(bare));
-    for (rival, (name, ..)) in cases.iter().enumerate() {
-        let added = interval(measured.difference(rival, bare), "ns");
+    for (name, figure) in [
+        (
+            "a cached 8 KiB read's time, over unprobed",
+            measured.ratio(0, 1),
+        ),
+        ("% of the time that they watch", median(watched.into_iter())),
+    ] {
         let Ratio {
             median, low, high, ..
-        } = measured.ratio(rival, bare);
-        println!("  {name:<28} adds {added:<24} {median:.3}x ({low:.3} to {high:.3})");
+        } = figure;
+        println!("Light probes, {name}: {median:.4} ({low:.4} to {high:.4})");
     }
-}
-
-fn reads(file: &File, sleeper: &Sleeper) {
-    let mut timing_all = Options::default();
-    timing_all.slow = Some(Duration::from_secs(1));
-    let cases = [
-        ("the target", Target::ThisProcess, signs(false)),
-        ("the target, signs on", Target::ThisProcess, signs(true)),
-        ("another program", sleeper.target(), signs(false)),
-        ("another program, signs on", sleeper.target(), signs(true)),
-        ("the target, with --slow", Target::ThisProcess, timing_all),
-    ];
-    for batch in [1, 16] {
-        let (mut ring, mut offsets) = (Ring::new(batch as u32, DEFERRED), scan());
-        let mut burst = || {
-            for _ in 0..BURST / batch {
-                let offsets = offsets.by_ref().take(batch as usize);
-                ring.submit(offsets.map(|offset| Request::read(file, BLOCK_BYTES, offset)));
-                assert_eq!(ring.reap_all(batch), batch * u64::from(BLOCK_BYTES));
-            }
-        };
-        let title = format!("A cached 8 KiB read, {batch} to a call");
-        on_one_core(|| compare(&title, &cases, || step_ns(&mut burst)));
-    }
-}
-
-/// Light probes cost only in their spells, so this measures the share of the time that those take.
-fn light(file: &File) {
-    let mut options = Options::default();
-    options.light = true;
-    let probes = Probes::attach_with(Target::ThisProcess, &options).expect("the probes attach");
-    let (mut ring, mut offsets) = (Ring::new(16, DEFERRED), scan());
-    let mut watched_share = || {
-        let (before, start) = (probes.snapshot().expect("a snapshot"), Instant::now());
-        while start.elapsed() < Duration::from_millis(1060) {
-            ring.submit(
-                offsets
-                    .by_ref()
-                    .take(16)
-                    .map(|offset| Request::read(file, BLOCK_BYTES, offset)),
-            );
-            ring.reap_all(16);
-        }
-        let seen = probes.snapshot().expect("a snapshot").since(&before);
-        100.0 - 100.0 * seen.unwatched_ns as f64 / seen.elapsed_ns as f64
-    };
-    // The first round spends what was saved up.
-    watched_share();
-    let Ratio {
-        median, low, high, ..
-    } = median((0..rounds()).map(|_| watched_share()));
-    println!(
-        "Light probes watch cached 8 KiB reads {median:.1}% of the time ({low:.1} to {high:.1})"
-    );
 }
 
 /// Programs that use no io_uring meet the tracepoints that stand in for fentry.
-fn bystanders(file: &File, sleeper: &Sleeper) {
-    let cases = [
-        ("signs off", sleeper.target(), signs(false)),
-        ("signs on", sleeper.target(), signs(true)),
-    ];
+fn bystanders(gauge: &mut Gauge, file: &File, cases: &[Case]) {
     on_one_core(|| {
         let (mut from_us, mut to_peer) = io::pipe().expect("a pipe");
         let (mut from_peer, mut to_us) = io::pipe().expect("a pipe");
@@ -217,9 +238,7 @@ fn bystanders(file: &File, sleeper: &Sleeper) {
                 from_peer.read_exact(&mut [0]).expect("an answer");
             }
         };
-        compare("A context switch over a pipe", &cases, || {
-            step_ns(&mut burst)
-        });
+        gauge.compare("A context switch over a pipe", cases, &mut burst);
         drop(to_peer);
         peer.join().expect("the peer ends");
 
@@ -229,7 +248,7 @@ fn bystanders(file: &File, sleeper: &Sleeper) {
                 file.read_exact_at(&mut block, offset).expect("a block");
             }
         };
-        compare("A cached 8 KiB pread", &cases, || step_ns(&mut burst));
+        gauge.compare("A cached 8 KiB pread", cases, &mut burst);
     });
 }
 
