@@ -28,14 +28,21 @@ static void measure(Knee *knee, int depth, uint64_t now_ns) {
     knee->depth = depth;
     knee->began_ns = now_ns;
     knee->latency_sum_ns = knee->blocks = knee->took_ns = 0;
-    knee->stalls = knee->queued_stalls = 0;
+    knee->stalls = knee->queued_stalls = knee->most_in_flight = 0;
     knee->rounds = knee->unused_rounds = 0;
 }
 
 static int next_trial(Knee *knee) {
     if (knee->settled == 1 || knee->settled == GREATEST_DEPTH)
         knee->try_less = knee->settled != 1;
-    return knee->try_less ? knee->settled / 2 : knee->settled * 2;
+    if (knee->try_less)
+        return knee->settled / 2;
+    // A request for several blocks may pass the depth, and a trial that is within it changes
+    // nothing.
+    int depth = knee->settled * 2;
+    while (depth <= knee->most_in_flight && depth < GREATEST_DEPTH)
+        depth *= 2;
+    return depth;
 }
 
 static bool is_queued(const Knee *knee, uint64_t latency_ns) {
@@ -116,11 +123,14 @@ void knee_on_stall(Knee *knee, Stall stall) {
         knee->settled = FIRST_DEPTH;
     if (!knee->depth || since_last_ns > latency_ns + SILENCE_NS) {
         knee->rest = 0;
-        knee->least_latency_ns = latency_ns;
+        knee->least_latency_ns = knee->last_latency_ns = SILENCE_NS;
         measure(knee, knee->settled, hinted_ns);
     }
-    if (latency_ns < knee->least_latency_ns)
-        knee->least_latency_ns = latency_ns;
+    // One short stall may have met a read that somebody else began, so it takes two in a row.
+    uint64_t longer_ns = latency_ns > knee->last_latency_ns ? latency_ns : knee->last_latency_ns;
+    if (longer_ns < knee->least_latency_ns)
+        knee->least_latency_ns = longer_ns;
+    knee->last_latency_ns = latency_ns;
     // From its first stall on, a measurement counts every block, and all time but the idle.
     uint64_t busy_ns = since_last_ns < latency_ns ? since_last_ns : latency_ns;
     if (knee->stalls > 0) {
@@ -139,6 +149,8 @@ void knee_on_stall(Knee *knee, Stall stall) {
         return;
     }
     knee->latency_sum_ns += latency_ns;
+    if (stall.in_flight > knee->most_in_flight)
+        knee->most_in_flight = stall.in_flight;
     knee->stalls++;
     knee->rounds += rounds;
     if (has_measured(knee))

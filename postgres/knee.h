@@ -27,7 +27,7 @@ typedef struct Knee {
     bool try_less; // the direction of the next trial
     int rest;      // measurements left before it
     int failures;  // trials in a row that changed nothing
-    uint64_t least_latency_ns;
+    uint64_t least_latency_ns, last_latency_ns;
     bool has_jumped;   // since the load last changed
     int queued_stalls; // in a row, among those that fell short of the depth
 
@@ -35,7 +35,7 @@ typedef struct Knee {
     uint64_t began_ns;
     uint64_t last_stall_ns;
     uint64_t latency_sum_ns, blocks, took_ns;
-    int stalls;
+    int stalls, most_in_flight;
     double rounds;        // round trips that the stalls have covered
     double unused_rounds; // those in which no scan came near the depth
 } Knee;

@@ -25,6 +25,9 @@ static struct rusage usage(void) {
     return now;
 }
 
+// What this process had used at its latest slow fetch.
+static struct rusage at_slow_fetch;
+
 static void become(Pace *pace, Wakefulness state) {
     if ((pace->state == ASLEEP) != (state == ASLEEP))
         attention_hold(state != ASLEEP);
@@ -131,13 +134,17 @@ Stopwatch stopwatch_start(void) {
 // A slow fetch may only have lost the processor. It waited if the kernel has read for this process.
 // Where others read for it, or a filesystem keeps no count, it must have slept twice running.
 static bool really_waited(Pace *pace) {
-    static struct rusage before;
-    struct rusage now = usage();
-    bool waited = now.ru_inblock != before.ru_inblock ||
-                  (pace->last_was_slow && now.ru_nvcsw != before.ru_nvcsw);
-    before = now;
+    struct rusage before = at_slow_fetch, now = at_slow_fetch = usage();
     begin_span(pace, now.ru_inblock);
-    return waited;
+    return now.ru_inblock != before.ru_inblock ||
+           (pace->last_was_slow && now.ru_nvcsw != before.ru_nvcsw);
+}
+
+// Hints keep the kernel reading, so among them only a sleep tells a wait from a page fault.
+static bool has_slept(void) {
+    long before = at_slow_fetch.ru_nvcsw;
+    at_slow_fetch = usage();
+    return at_slow_fetch.ru_nvcsw != before;
 }
 
 static void judge_sample(Pace *pace, bool slow, bool read, bool inconclusive) {
@@ -165,9 +172,11 @@ static void on_stall(Pace *pace, const Hint *hint, uint64 took_ns, uint64 now_ns
     if (!pace->has_stalled)
         pace->lone_ns = Min(pace->lone_ns, now_ns - hint->at_ns);
     pace->has_stalled = true;
+    // Of the hints that are given together, it is the first that is waited for.
+    int in_flight = Max(hint->in_flight, pace->in_flight);
     // Many more than were in flight came while the scan was busy, and tell nothing of the device.
-    int blocks = Min(pace->counts.used - pace->used_at_stall, 2 * hint->in_flight);
-    device_on_stall(pace->device, (Stall){hint->at_ns, now_ns, hint->in_flight, blocks});
+    int blocks = Min(pace->counts.used - pace->used_at_stall, 2 * in_flight);
+    device_on_stall(pace->device, (Stall){hint->at_ns, now_ns, in_flight, blocks});
     pace->used_at_stall = pace->counts.used;
 }
 
@@ -183,7 +192,7 @@ void pace_on_fetch(Pace *pace, Stopwatch watch, Hint *hint, bool in_run) {
             pace->lone_ns = took_ns;
             pace->has_stalled = false;
         }
-    } else if (pace->state == AWAKE && stalled)
+    } else if (pace->state == AWAKE && stalled && has_slept())
         on_stall(pace, hint, took_ns, now_ns);
     if (hint)
         pace_on_arrival(pace, hint);

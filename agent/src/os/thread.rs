@@ -26,7 +26,9 @@ pub fn spawn_scoped<'scope, T: Send + 'scope>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, T>> {
-    start(name, |builder, begun| builder.spawn_scoped(scope, after(begun, work)))
+    start(name, |builder, begun| {
+        builder.spawn_scoped(scope, after(begun, work))
+    })
 }
 
 /// Fails if memory is too short for a thread. Call it before another crate starts one.
@@ -40,10 +42,16 @@ pub fn ensure_room(name: &str) -> Result<()> {
 }
 
 /// It returns once the thread runs, so that the next one cannot take the room of its signal stack.
-fn start<H>(name: &str, spawn: impl FnOnce(Builder, Sender<()>) -> std::io::Result<H>) -> Result<H> {
+fn start<H>(
+    name: &str,
+    spawn: impl FnOnce(Builder, Sender<()>) -> std::io::Result<H>,
+) -> Result<H> {
     ensure_room(name)?;
     let (begun, beginning) = mpsc::channel();
-    let thread = spawn(Builder::new().name(name.into()).stack_size(STACK_BYTES), begun);
+    let thread = spawn(
+        Builder::new().name(name.into()).stack_size(STACK_BYTES),
+        begun,
+    );
     let _ = beginning.recv();
     thread.map_err(|_| anyhow!("cannot start the thread `{name}`: {}", limits::tasks()))
 }

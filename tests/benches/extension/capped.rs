@@ -1,6 +1,6 @@
 //! Scans on a disk that is capped at 3,000 reads a second, and what they do to a neighbour's reads.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::thread;
@@ -34,16 +34,6 @@ fn neighbour(device: &Path, mut going: impl FnMut() -> bool) -> Result<f64> {
     Ok(Ratio::of(latencies).context("a read")?.median)
 }
 
-fn device_reads(device: &Path) -> Result<f64> {
-    let name = device.file_name().context("a device's name")?;
-    let counts = fs::read_to_string(Path::new("/sys/block").join(name).join("stat"))?;
-    Ok(counts
-        .split_whitespace()
-        .next()
-        .context("a count")?
-        .parse()?)
-}
-
 /// The share of the cap that the device reached, and the neighbour's latency over idle.
 fn run(rig: &Rig, rival: Rival, scans: u32) -> Result<[f64; 2]> {
     let device = rig.disk.device();
@@ -59,7 +49,7 @@ fn run(rig: &Rig, rival: Rival, scans: u32) -> Result<[f64; 2]> {
         600
     };
     thread::scope(|scope| {
-        let (started, reads_before) = (Instant::now(), device_reads(device)?);
+        let (started, reads_before) = (Instant::now(), rig.disk.reads()?);
         let running: Vec<_> = (sessions.into_iter().zip(0..))
             .map(|(mut session, scan)| {
                 let range = format!("{0} AND {0} + {rows}", scan * 100_000);
@@ -69,7 +59,7 @@ fn run(rig: &Rig, rival: Rival, scans: u32) -> Result<[f64; 2]> {
             })
             .collect();
         let loaded = neighbour(device, || !running.iter().any(|scan| scan.is_finished()))?;
-        let rate = (device_reads(device)? - reads_before) / started.elapsed().as_secs_f64();
+        let rate = (rig.disk.reads()? - reads_before) as f64 / started.elapsed().as_secs_f64();
         Ok([rate / f64::from(CAP), loaded / idle])
     })
 }

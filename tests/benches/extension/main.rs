@@ -53,10 +53,16 @@ fn cold(rig: &Rig, disk: Disk, query: Query, rivals: &[Rival]) {
         took
     };
     let times = interleave(rivals.len(), |rival| run(rivals[rival]).expect("a run"));
-    let Counts { hinted, wasted, .. } = counts.expect("a hinted run");
+    let Counts {
+        hinted,
+        wasted,
+        saved_ms,
+        ..
+    } = counts.expect("a hinted run");
     for (place, rival) in rivals.iter().enumerate().skip(1) {
         println!(
-            "{}: {} {:.1} ms, ringtune {:.1} ms, {}; {wasted} of {hinted} hints wasted",
+            "{}: {} {:.1} ms, ringtune {:.1} ms, {}; {wasted} of {hinted} hints wasted; \
+             estimated saving {saved_ms:.0} ms",
             query.name,
             rival.name,
             times.median(place),

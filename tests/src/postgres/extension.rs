@@ -53,21 +53,24 @@ pub struct Counts {
     pub wasted: u64,
     /// The mean of the hints in flight, or 0.
     pub in_flight: f64,
+    /// The estimate of the waiting that was saved.
+    pub saved_ms: f64,
 }
 
 impl Counts {
     /// The counts of a session so far.
     pub fn of(session: &mut Session) -> Result<Self> {
         let row = session.run(
-            "SELECT json_build_array(hinted, used, wasted, coalesce(in_flight_estimate, 0)) \
-             FROM ringtune_counts()",
+            "SELECT json_build_array(hinted, used, wasted, coalesce(in_flight_estimate, 0), \
+             saved_ms_estimate) FROM ringtune_counts()",
         )?;
-        let (hinted, used, wasted, in_flight) = serde_json::from_str(&row)?;
+        let (hinted, used, wasted, in_flight, saved_ms) = serde_json::from_str(&row)?;
         Ok(Self {
             hinted,
             used,
             wasted,
             in_flight,
+            saved_ms,
         })
     }
 }

@@ -13,6 +13,7 @@ mod server;
 
 use std::ffi::OsString;
 use std::fmt;
+use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::ops::Range;
 use std::os::unix::process::CommandExt;
@@ -171,6 +172,17 @@ impl SlowDisk {
     /// Sets the latency of requests that arrive from now on.
     pub fn set_delay(&self, delay: Duration) -> Result<()> {
         self.order(format_args!("delay {}", delay.as_micros()))
+    }
+
+    /// The read requests that the device has served.
+    pub fn reads(&self) -> Result<u64> {
+        let name = self.device().file_name().context("a device's name")?;
+        let counts = fs::read_to_string(Path::new("/sys/block").join(name).join("stat"))?;
+        Ok(counts
+            .split_whitespace()
+            .next()
+            .context("a count")?
+            .parse()?)
     }
 
     /// Lets only so many reads start each second, as a cloud volume does; or any number.

@@ -84,6 +84,40 @@ fn a_capped_disk_teaches_every_session_a_small_depth() {
 }
 
 #[test]
+fn loops_and_joined_requests_regain_their_depth_when_a_cap_is_lifted() {
+    let server = SlowServer::start(18);
+    for (setup, statement) in [
+        (LOOP, "SELECT pad FROM o JOIN t USING (b)"),
+        (INDEX, "SELECT pad FROM t ORDER BY id DESC"),
+    ] {
+        let in_flight = |cap, setup, statement| {
+            server.disk.set_cap(cap).unwrap();
+            server.evict();
+            Run::of(&server.cluster, setup, statement).counts.in_flight
+        };
+        in_flight(Some(500), INDEX, SCATTERED);
+        let capped = in_flight(Some(500), INDEX, "SELECT pad FROM t WHERE a < 100");
+        let lifted = in_flight(None, setup, statement);
+        assert!(
+            capped < 4.0 && lifted > 12.0,
+            "{statement}: {capped}, {lifted}"
+        );
+    }
+}
+
+#[test]
+fn neighbours_share_a_request() {
+    let server = SlowServer::start(18);
+    let before = server.disk.reads().unwrap();
+    let run = Run::of(&server.cluster, INDEX, "SELECT pad FROM t ORDER BY id DESC");
+    let (requests, hinted) = (server.disk.reads().unwrap() - before, run.counts.hinted);
+    assert!(
+        hinted > 2000 && requests * 3 < hinted,
+        "{requests} for {hinted}"
+    );
+}
+
+#[test]
 fn eight_scans_that_fill_a_capped_disk_soon_keep_one_read_each() {
     // Later servers read a backward scan's blocks several to a request.
     let server = SlowServer::start(16);

@@ -106,7 +106,9 @@ fn an_extension_that_is_preloaded_is_only_switched_on() {
 fn a_role_that_may_not_load_or_alter_the_system_gets_statements_that_it_can_run() {
     let cluster = with_extension();
     cluster.stop().unwrap();
-    cluster.configure("shared_buffers = 16MB").unwrap();
+    cluster
+        .configure("shared_buffers = 16MB\nio_method = worker")
+        .unwrap();
     cluster.start().unwrap();
     let role = "Shop App";
     cluster

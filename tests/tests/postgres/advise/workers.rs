@@ -15,7 +15,9 @@ use crate::rig::{cluster, eventually};
 fn started(lines: &str) -> Cluster {
     require_root();
     let cluster = cluster();
-    cluster.configure("io_method = worker").unwrap();
+    cluster
+        .configure("io_method = worker\nshared_buffers = 16MB")
+        .unwrap();
     let [_, auto] = configuration(&cluster);
     fs::write(cluster.data().join("postgresql.auto.conf"), auto + lines).unwrap();
     cluster.start().unwrap();
