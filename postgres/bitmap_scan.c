@@ -100,6 +100,8 @@ static void fill(BitmapWatch *self) {
             self->stretch_next++;
         else if (left > 0) {
             int joined = window_join(self->window, next, left);
+            if (joined == 0)
+                break;
             for (int i = 0; i < joined; i++)
                 window_add(self->window, next[i], next[i]);
             self->stretch_next += joined;

@@ -165,11 +165,12 @@ static bool may_list(Ahead *ahead) {
     return reached || (pace_has_room(ahead->pace) && window_has_room(ahead->blocks));
 }
 
-static void add_listed(Ahead *ahead) {
+static bool add_listed(Ahead *ahead) {
     int joined = window_join(ahead->blocks, ahead->listed + ahead->listed_next,
                              ahead->listed_count - ahead->listed_next);
-    while (joined-- > 0)
+    for (int i = 0; i < joined; i++)
         window_add(ahead->blocks, ahead->listed[ahead->listed_next++], ahead->unread - 1);
+    return joined > 0;
 }
 
 static bool fill(Ahead *ahead, bool may_ask) {
@@ -183,9 +184,10 @@ static bool fill(Ahead *ahead, bool may_ask) {
             route_ended = !add_leaf(ahead);
             if (route_ended && may_ask)
                 break;
-        } else if (has_listed && window_has_room(ahead->blocks))
-            add_listed(ahead);
-        else if (!has_listed && may_list(ahead))
+        } else if (has_listed) {
+            if (!window_has_room(ahead->blocks) || !add_listed(ahead))
+                break;
+        } else if (may_list(ahead))
             list_next_leaf(ahead);
         else
             break;

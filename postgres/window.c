@@ -46,10 +46,17 @@ int window_join(Window *window, const BlockNumber *blocks, int count) {
     if ((step != 1 && step != -1) || !prefetch_can_join(window->relation))
         return 1;
     count = Min(count, RUN_HINTED - run_with(window, blocks[0]));
-    count = Min(count, Min(pace_allowance(window->pace), WINDOW_BLOCKS - window_length(window)));
+    count = Min(count, WINDOW_BLOCKS - window_length(window));
     int joined = 0;
     while (joined < count && blocks[joined] == blocks[0] + joined * step &&
-           may_hint(window, blocks[joined]) && prefetch_is_needed(window->relation, blocks[joined]))
+           may_hint(window, blocks[joined]))
+        joined++;
+    // Room comes free a block at a time. With plenty in flight, it is better saved up.
+    int allowance = pace_allowance(window->pace);
+    if (joined > allowance && window->pace->in_flight >= 4 * joined && window_length(window) > 0)
+        return 0;
+    count = Min(joined, allowance);
+    for (joined = 0; joined < count && prefetch_is_needed(window->relation, blocks[joined]);)
         joined++;
     if (joined > 1)
         prefetch_run(window->relation, Min(blocks[0], blocks[joined - 1]), joined);

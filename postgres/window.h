@@ -41,7 +41,7 @@ static inline Upcoming *window_at(Window *window, uint64 position) {
 // Whether a block may be added. The one that the scan needs next always may.
 bool window_has_room(Window *window);
 // If the first of these blocks are neighbours, up or down, has them read by one request. Gives how
-// many the caller is to add now, which is at least 1.
+// many the caller is to add now, which is 0 if they had better wait for room.
 int window_join(Window *window, const BlockNumber *blocks, int count);
 // Adds a block, and hints it unless that would be of no use.
 void window_add(Window *window, BlockNumber block, uint64 origin);

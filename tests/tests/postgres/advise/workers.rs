@@ -15,9 +15,7 @@ use crate::rig::{cluster, eventually};
 fn started(lines: &str) -> Cluster {
     require_root();
     let cluster = cluster();
-    cluster
-        .configure("io_method = worker\nshared_buffers = 16MB")
-        .unwrap();
+    cluster.configure("io_method = worker").unwrap();
     let [_, auto] = configuration(&cluster);
     fs::write(cluster.data().join("postgresql.auto.conf"), auto + lines).unwrap();
     cluster.start().unwrap();
@@ -71,7 +69,7 @@ fn the_setting_and_its_file_are_restored_at_the_end_after_signals_and_after_a_ki
     for lines in ["", "IO_WORKERS=5 # since May\n\nwork_mem = 5MB\n"] {
         let cluster = started(lines);
         let before = state(&cluster);
-        let mut whole = advise(&cluster, "SELECT count(*) FROM (TABLE t LIMIT 20000) s");
+        let mut whole = advise(&cluster, "SELECT count(i) FROM t");
         let report = json(whole.args(["--json", "--try-io-workers", "--no-probes"]));
         assert!(
             report["tried"].to_string().contains("\"io_workers\":32"),
