@@ -36,7 +36,7 @@ poweroff -f
 ";
 
 /// Two controllers of one subsystem, which share a namespace that keeps no data.
-const NVME: &str = "-blockdev null-co,node-name=disk,size=64M,read-zeroes=on \
+const NVME: &str = "-blockdev null-co,node-name=disk,size=67108864,read-zeroes=on \
     -device nvme-subsys,id=both -device nvme,serial=1,subsys=both -device nvme,serial=1,subsys=both \
     -device nvme-ns,drive=disk,shared=on";
 

@@ -156,7 +156,14 @@ impl Expected {
     pub fn gone(&self) -> Vec<Gone> {
         let expected = lock(&self.servers).clone();
         let running = running(&expected);
-        let is_steered = |loaded: &[(u32, Loaded)]| loaded.iter().any(|(_, it)| it.is_steerable());
+        // A process whose title hides its variables has those of the others.
+        let is_steered = |loaded: &[(u32, Loaded)]| {
+            let is_alone = loaded.iter().any(|(_, it)| *it == Loaded::LibraryAlone);
+            loaded.iter().any(|(_, it)| match it {
+                Loaded::Library => !is_alone,
+                _ => it.is_steerable(),
+            })
+        };
         let mut gone = Vec::<Gone>::new();
         for (server, loaded) in running.iter().filter(|(_, loaded)| !is_steered(loaded)) {
             let program = server.program.clone();

@@ -26,7 +26,7 @@ impl meter::Process for Pid<'_> {
     }
 
     fn latency(&self) -> Option<Histogram> {
-        self.1?.probes().and(None) // LATENCY
+        self.1?.probes()?.latency_of(self.0).ok()
     }
 }
 

@@ -144,7 +144,9 @@ fn a_container_with_a_seccomp_filter_is_reported() {
 fn a_server_whose_rings_do_not_fit_in_8_mib_of_lockable_memory_is_told_what_it_needs() {
     require_root();
     let cluster = Cluster::create().expect("a cluster");
-    cluster.configure("max_connections = 100").expect("room");
+    cluster
+        .configure("max_connections = 100\nio_max_concurrency = 1024")
+        .expect("room");
     cluster.start().expect("a server");
     let pids = fs::read_to_string(cluster.data().join("postmaster.pid")).expect("it runs");
     let pid = pids.lines().next().expect("its process");

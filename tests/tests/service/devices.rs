@@ -12,7 +12,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use fuser::{FileAttr, FileType, ReplyAttr, ReplyData, Request, Session, SessionACL};
 use ringtune_tests::product;
 use ringtune_tests::service::{Agent, BRISK, Dialogue, wait_for, wait_until};
-use ringtune_tests::slow_disk::SlowDisk;
+use ringtune_tests::slow_disk::{Filesystem, SlowDisk};
 use rustix::mount::{MountFlags, UnmountFlags};
 use uring_engine::{Control, Direction, Engine, FileOptions, Link, StreamOptions};
 
@@ -22,7 +22,11 @@ use crate::postgres::report;
 fn an_embedder_keeps_to_its_share_of_the_knee_and_has_its_gain_measured() {
     let agent = Agent::running(BRISK);
     let disk = SlowDisk::builder().delay(Duration::from_millis(1));
-    let disk = disk.size(128 << 20).start().unwrap();
+    let disk = disk
+        .size(128 << 20)
+        .filesystem(Filesystem::Ext4)
+        .start()
+        .unwrap();
     let path = disk.dir().join("data");
     product::noise_file(&path, 32 << 20, 1);
     disk.set_cap(Some(2000)).unwrap();

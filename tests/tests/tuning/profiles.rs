@@ -267,7 +267,8 @@ fn an_export_says_what_depth_a_default_server_will_hold() {
     ] {
         assert!(scattered.contains(part), "no {part} in:\n{scattered}");
     }
-    let long = export(&saved, "--format=postgresql --regime=cached-seq-heavy");
+    let saved = folder.file("cold", &VERSION_1.replace("cached-seq-heavy", "direct-seq"));
+    let long = export(&saved, "--format=postgresql --regime=direct-seq");
     assert!(
         long.contains("depth of 2, not 8: a backend may pin 94"),
         "{long}"
@@ -278,6 +279,7 @@ fn an_export_says_what_depth_a_default_server_will_hold() {
 fn a_slow_disk_has_its_gain_and_latency_reported_and_is_never_called_fast() {
     let disk = SlowDisk::builder()
         .size(128 << 20)
+        .filesystem(Filesystem::Ext4)
         .delay(std::time::Duration::from_millis(1))
         .start()
         .unwrap();

@@ -13,7 +13,7 @@ use serde::de::IgnoredAny;
 const REPORT_OPENING: &[u8] = b"{\n  \"";
 
 /// Keys that each command's report has always had, beside `schema`.
-const OPEN_REPORTS: [&[&str]; 7] = [
+const OPEN_REPORTS: [&[&str]; 8] = [
     // run and demo
     &["method", "jobs", "bytes", "scans", "work_sum"],
     // write
@@ -24,6 +24,8 @@ const OPEN_REPORTS: [&[&str]; 7] = [
     &["rows", "break_even", "comparisons"],
     // bench
     &["cells", "all_cells", "targets", "samples"],
+    // profile import
+    &["to_agent", "policies", "differences"],
     // profile show
     &["machine", "entries", "curves"],
     // profile diff, and profile show of a release without curves

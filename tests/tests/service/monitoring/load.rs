@@ -65,7 +65,8 @@ impl Load {
         (self.ring).run(40, 1, |_| Request::read(&self.device, 8192, 0));
         self.ring.submit([Request::unknown()]);
         self.ring.reap();
-        let report = crate::postgres::report(1, SECRET, 5);
+        let mut report = crate::postgres::report(1, SECRET, 5);
+        report[88..92].copy_from_slice(b"shop");
         self.extension.send(&report).unwrap();
     }
 }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use ringtune_model::{Policy, Ratio};
 
 use super::INCOME;
-use crate::tune::MS;
+use crate::tune::{Config, MS};
 
 /// A gain comes from this many of the latest pairs.
 const MOST_PAIRS: usize = 20;
@@ -78,7 +78,14 @@ impl Pairs {
     }
 
     /// Whether a pair is wanted and can be paid for. A first one may lose up to `most_lost_ns`.
-    pub(super) fn need(&self, rivals: Rivals, clock_ns: u64, most_lost_ns: u64) -> Option<Need> {
+    pub(super) fn need(
+        &self,
+        config: &Config,
+        held: Policy,
+        clock_ns: u64,
+        most_lost_ns: u64,
+    ) -> Option<Need> {
+        let rivals = [held, config.start];
         let ratio = self.ratio(rivals).map(|(ratio, _)| ratio);
         let (rest_ns, loan_ns) = match ratio {
             None => (0, FIRST_LOAN_NS),
@@ -90,7 +97,8 @@ impl Pairs {
             true => most_lost_ns as f64,
             false => self.last_lost_ns,
         };
-        let is_short = clock_ns < SHORT_JOB_NS;
+        // A steered program's clock stands while its probes rest, and its start is only stock.
+        let is_short = clock_ns < SHORT_JOB_NS && config.predict;
         let can_pay = match is_short {
             true => self.debt_ns + lost_ns <= INCOME * clock_ns as f64,
             false => self.debt_ns < loan_ns,

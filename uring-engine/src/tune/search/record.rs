@@ -90,7 +90,7 @@ impl Search {
         held: Policy,
         most_lost_ns: u64,
     ) -> Option<Need> {
-        (self.pairs).need([held, config.start], self.clock_ns, most_lost_ns)
+        (self.pairs).need(config, held, self.clock_ns, most_lost_ns)
     }
 
     /// Takes in such a pair.
