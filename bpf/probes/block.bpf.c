@@ -14,6 +14,7 @@
 // A longer gap between a process's reads is a pause in its work.
 #define PAUSE_NS 100000000
 #define MAX_MERGED 256
+#define BLK_STS_AGAIN 12
 
 static __always_inline bool is_data(__u32 op_and_flags) {
     return (op_and_flags & REQ_OP_MASK) <= REQ_OP_WRITE;
@@ -98,6 +99,13 @@ __noinline int end_block_io(struct tracked *io, int failed) {
     __u64 now = bpf_ktime_get_ns(), latency = elapsed(io->begun_ns, now), bytes = io->length;
     __u32 size_log = log2_of(bytes, sizeof io->length);
     add(device->in_flight, -1);
+    // A bio that may not wait was turned away, as when it must be split. It will come again.
+    if (failed == BLK_STS_AGAIN) {
+        struct user_record *user = io->flow == FLOW_READ ? user_of(io) : NULL;
+        if (user)
+            add(user->in_flight, -1);
+        return 0;
+    }
     record_at(false, &device->shapes.size, bytes, size_log, 1);
     record(&device->shapes.latency, latency, 1);
     if (failed)
@@ -221,8 +229,8 @@ static __always_inline void inherit(struct tracked *io, struct bio *bio) {
         io->owner = OWNER_KERNEL;
         return;
     }
-    // A multipath disk passes on the very bio that it has counted.
-    bool counted_above = first && first->key & HELD && first->owner == OWNER_TARGET;
+    // A multipath disk passes on the very bio that it has counted, or a part of it.
+    bool counted_above = source->key & HELD && source->owner == OWNER_TARGET;
     io->owner = counted_above ? OWNER_TARGET_BELOW : source->owner;
     io->outside = source->outside;
     io->throttled = source->throttled;
@@ -300,7 +308,7 @@ __noinline int end_merged(__u64 address, __u64 begun_ns, __u64 now) {
     struct tracked *io = find_live(address, TRACKED_BLOCK, &index);
     if (!io)
         return 0;
-    // A multipath disk reports the end of only the first bio of each request below it.
+    // A multipath disk reports the end of at most the first bio of each request below it.
     if (io->key & HELD)
         end_block_io(io, false);
     else
@@ -328,11 +336,8 @@ int BPF_PROG(rt_rq_complete, struct request *rq, __u8 status, unsigned int bytes
     if (!io || !(io->key & HELD))
         return 0;
     end_block_io(io, status);
-    struct bio_walk walk = {(void *)address_of(rq->bio->bi_next), io->begun_ns, 0};
-    if (walk.bio) {
-        walk.now = bpf_ktime_get_ns();
-        bpf_loop(MAX_MERGED, end_next_merged, &walk, 0);
-    }
+    struct bio_walk walk = {(void *)address_of(rq->bio), io->begun_ns, bpf_ktime_get_ns()};
+    bpf_loop(MAX_MERGED, end_next_merged, &walk, 0);
     release(io, address_of(rq));
     return 0;
 }

@@ -39,6 +39,8 @@ const LOAD_WINDOW_NS: u64 = 500_000_000;
 const SECOND_LOOK_NS: u64 = 1_500_000_000;
 /// Light probes are kept from resting for this long, beyond the slice that a tuner waits for.
 const HOLD: Duration = Duration::from_millis(50);
+/// They are also held for a process's first slices, or a short-lived one would never have a trial.
+const FIRST_SLICES: u32 = 8;
 const MOST_SUBJECTS: usize = 16;
 /// So many processes have their limits on tasks read in a window. The library reads its own too.
 const LIMITS_READ: usize = 8;
@@ -51,6 +53,7 @@ struct Reader {
     /// When to find out whether it can be steered, and how often that has been done.
     inspect_at_ns: u64,
     inspections: u8,
+    slices: u32,
     limits_read_at_ns: u64,
     member: Option<Member<Steered>>,
 }
@@ -146,7 +149,11 @@ impl Processes {
         let stepped = member.step().filter(|(seen, _)| seen.ios > 0);
         let slice = member.driver.slice()?;
         // A trial compares slices that follow one another, so no rest may part them.
-        if let Some((_, Activity::Trying | Activity::Watching)) = stepped {
+        reader.slices = reader.slices.saturating_add(stepped.is_some().into());
+        let is_new = self.mode == Mode::Tuning && reader.slices < FIRST_SLICES;
+        if stepped
+            .is_some_and(|(_, it)| is_new || matches!(it, Activity::Trying | Activity::Watching))
+        {
             (self.collector.probes()).inspect(|probes| probes.hold(HOLD + slice));
         }
         match member.driver.thing.meter.is_measuring() {

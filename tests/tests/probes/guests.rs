@@ -77,7 +77,10 @@ fn judge_nvme(series: &str, report: &Report) {
         layer.map(|row| row.target_bytes).sum::<u64>()
     };
     assert_eq!([true, false].map(bytes_of), [3 * MIB, 5 * MIB], "{series}");
-    assert!(seen.block.iter().all(|row| row.in_flight == 0), "{series}");
+    assert!(
+        seen.block.iter().all(|row| row.in_flight + row.errors == 0),
+        "{series}"
+    );
 
     let commands = seen
         .files

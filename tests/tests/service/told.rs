@@ -38,7 +38,7 @@ fn short_processes_measure_one_gain_log_each_event_once_and_keep_their_policy_wh
     let data = agent.data();
     let gain: Gain = wait_for("a gain is proven", || {
         let _connection = Dialogue::reader(&agent, &data, 0);
-        std::thread::sleep(Duration::from_millis(300));
+        std::thread::sleep(Duration::from_millis(900));
         let gain = agent.ask("status")["programs"][0]["gain"].take();
         serde_json::from_value(gain).ok().filter(Gain::is_proven)
     });
