@@ -132,12 +132,14 @@ Stopwatch stopwatch_start(void) {
 }
 
 // A slow fetch may only have lost the processor. It waited if the kernel has read for this process.
-// Where others read for it, or a filesystem keeps no count, it must have slept twice running.
-static bool really_waited(Pace *pace) {
+// Where others read for it, or a filesystem keeps no count, it must have slept since a slow fetch:
+// the last one, or any if this one took long.
+static bool really_waited(Pace *pace, uint64 took_ns) {
+    bool is_again = pace->last_was_slow || (pace->has_been_slow && took_ns >= LONG_WAIT_NS);
+    pace->has_been_slow = true;
     struct rusage before = at_slow_fetch, now = at_slow_fetch = usage();
     begin_span(pace, now.ru_inblock);
-    return now.ru_inblock != before.ru_inblock ||
-           (pace->last_was_slow && now.ru_nvcsw != before.ru_nvcsw);
+    return now.ru_inblock != before.ru_inblock || (is_again && now.ru_nvcsw != before.ru_nvcsw);
 }
 
 // Hints keep the kernel reading, so among them only a sleep tells a wait from a page fault.
@@ -147,8 +149,8 @@ static bool has_slept(void) {
     return at_slow_fetch.ru_nvcsw != before;
 }
 
-static void judge_sample(Pace *pace, bool slow, bool read, bool inconclusive) {
-    bool waited = slow && really_waited(pace);
+static void judge_sample(Pace *pace, uint64 took_ns, bool slow, bool read, bool inconclusive) {
+    bool waited = slow && really_waited(pace, took_ns);
     if (waited && pace->waits_to_ignore-- <= 0) {
         pace->sample_gap = pace->until_sample = 0;
         wake(pace);
@@ -168,9 +170,9 @@ static void on_stall(Pace *pace, const Hint *hint, uint64 took_ns, uint64 now_ns
     pace->span_long_stalls += took_ns >= LONG_WAIT_NS;
     if (!hint || !hint->in_flight || setting_debug_always)
         return;
-    // The fetch that woke the scan may have made several reads.
-    if (!pace->has_stalled)
-        pace->lone_ns = Min(pace->lone_ns, now_ns - hint->at_ns);
+    // Where the server reads ahead too, the fetch that woke the scan met a read that was under way.
+    if (!pace->has_stalled && (now_ns - hint->at_ns < pace->lone_ns || pace->stock_depth > 1))
+        pace->lone_ns = now_ns - hint->at_ns;
     pace->has_stalled = true;
     // Of the hints that are given together, it is the first that is waited for.
     int in_flight = Max(hint->in_flight, pace->in_flight);
@@ -187,9 +189,9 @@ void pace_on_fetch(Pace *pace, Stopwatch watch, Hint *hint, bool in_run) {
     bool stalled = read && took_ns >= WAIT_NS;
 
     if (pace->state == SAMPLING || (pace->state == DROWSY && stalled)) {
-        judge_sample(pace, stalled && !in_run, read, watch.inconclusive);
+        judge_sample(pace, took_ns, stalled && !in_run, read, watch.inconclusive);
         if (pace->state == AWAKE) {
-            pace->lone_ns = took_ns;
+            pace->lone_ns = took_ns / Max(1, blocks_read() - watch.reads);
             pace->has_stalled = false;
         }
     } else if (pace->state == AWAKE && stalled && has_slept())

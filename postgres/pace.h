@@ -50,7 +50,7 @@ typedef struct Pace {
     // Asleep: reads from one sample to the next.
     int64 reads_seen;
     int sample_gap, until_sample;
-    bool last_was_slow;
+    bool last_was_slow, has_been_slow;
     int waits_to_ignore, futile_spans;
 
     // Awake: a span of blocks, after which the hints are judged.
