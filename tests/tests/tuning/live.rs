@@ -68,6 +68,16 @@ fn it_deepens_the_queue_probed_or_not_with_jobs_and_across_short_scans() {
 }
 
 #[test]
+fn a_stream_that_sleeps_in_submit_for_a_full_queue_is_waiting_and_not_paced() {
+    let disk = Disk::new();
+    disk.disk.set_cap(Some(2000)).unwrap();
+    let report =
+        disk.run("--direct --duration=1500ms --no-probes --set=depth=1024 --set=ramp=fixed");
+    let [waited, open] = ["wait_ns", "open_ns"].map(|key| report["stream"][key].as_f64().unwrap());
+    assert!(waited > 0.5 * open, "{}", report["stream"]);
+}
+
+#[test]
 fn a_pinned_key_does_not_move() {
     let report = Disk::new().run("--direct --duration=1s --set=depth=4");
     assert_eq!(report["stream"]["ios_in_flight"]["max"], 4);

@@ -4,10 +4,11 @@ use std::{
     cell::Cell,
     ops::Deref,
     sync::{Arc, atomic::Ordering::Relaxed},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use ringtune_model::{Direction, Policy};
+use rustix::time::{ClockId, clock_gettime};
 
 use super::{
     control::{Control, Lane},
@@ -16,6 +17,9 @@ use super::{
 
 /// One in this many submissions and I/Os is timed. A prime keeps out of step with batches.
 pub(crate) const SAMPLE_EVERY: u32 = 13;
+/// After a submission that took this long, so many are timed, each with its processor time.
+const SLOW_SUBMISSION: Duration = Duration::from_micros(100);
+const WATCHED_SUBMISSIONS: u32 = 64;
 
 /// Follows a control for one engine. Its counts stay in the totals after it is dropped.
 pub(crate) struct Meter {
@@ -27,6 +31,7 @@ pub(crate) struct Meter {
     /// The waits that are going on. Time in which several overlap counts once.
     waiters: Cell<usize>,
     submissions: Cell<u32>,
+    watched: Cell<u32>,
 }
 
 impl Meter {
@@ -46,6 +51,7 @@ impl Meter {
             streams: Cell::new(0),
             waiters: Cell::new(0),
             submissions: Cell::new(0),
+            watched: Cell::new(0),
         }
     }
 
@@ -92,6 +98,9 @@ impl Meter {
     /// Counts `call` as time spent in submitting.
     #[inline]
     pub(crate) fn submit<T>(&self, call: impl FnOnce() -> T) -> T {
+        if self.watched.get() > 0 {
+            return self.submit_watched(call);
+        }
         self.submissions
             .set((self.submissions.get() + 1) % SAMPLE_EVERY);
         if self.submissions.get() != 0 {
@@ -99,8 +108,28 @@ impl Meter {
         }
         let start = Instant::now();
         let result = call();
-        let elapsed_ns = start.elapsed().as_nanos() as u64;
-        self.submit_ns.add(elapsed_ns * u64::from(SAMPLE_EVERY));
+        let elapsed = start.elapsed();
+        if elapsed >= SLOW_SUBMISSION {
+            self.watched.set(WATCHED_SUBMISSIONS);
+        }
+        self.submit_ns
+            .add(elapsed.as_nanos() as u64 * u64::from(SAMPLE_EVERY));
+        result
+    }
+
+    /// A submission sleeps while the device's queue is full, and that is a wait like any other.
+    #[cold]
+    fn submit_watched<T>(&self, call: impl FnOnce() -> T) -> T {
+        let cpu = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
+        let (start, cpu_before) = (Instant::now(), cpu());
+        let result = call();
+        let (ran, elapsed) = (cpu() - cpu_before, start.elapsed());
+        let slept = Some(elapsed.saturating_sub(ran)).filter(|slept| *slept >= SLOW_SUBMISSION);
+        self.watched
+            .set(slept.map_or(self.watched.get() - 1, |_| WATCHED_SUBMISSIONS));
+        let slept = slept.unwrap_or_default();
+        self.tally.slept_ns.add(slept.as_nanos() as u64);
+        self.submit_ns.add((elapsed - slept).as_nanos() as u64);
         result
     }
 

@@ -121,6 +121,8 @@ macro_rules! tally {
             distance: Spread,
             pub(super) open: Stopwatch,
             pub(super) waiting: Stopwatch,
+            /// Time asleep inside submissions.
+            pub(super) slept_ns: Count,
         }
 
         impl Tally {
@@ -135,7 +137,7 @@ macro_rules! tally {
                 counters.in_flight_sum = self.ios_in_flight.sum.get();
                 counters.distance_sum = self.distance.sum.get();
                 counters.open_ns = self.open.total_ns();
-                counters.wait_ns = self.waiting.total_ns();
+                counters.wait_ns = self.waiting.total_ns() + self.slept_ns.get();
                 counters
             }
         }
