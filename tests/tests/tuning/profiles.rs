@@ -267,7 +267,7 @@ fn an_export_says_what_depth_a_default_server_will_hold() {
     ] {
         assert!(scattered.contains(part), "no {part} in:\n{scattered}");
     }
-    let saved = folder.file("cold", &VERSION_1.replace("cached-seq-heavy", "direct-seq"));
+    let saved = folder.file("cold", VERSION_1.replace("cached-seq-heavy", "direct-seq"));
     let long = export(&saved, "--format=postgresql --regime=direct-seq");
     assert!(
         long.contains("depth of 2, not 8: a backend may pin 94"),
