@@ -17,6 +17,6 @@ pub fn measure(rig: &Rig) -> Result<()> {
     };
     // In this order, the agent has a knee to unlearn.
     capped::measure(rig, [HINTED, with_agent])?;
-    cold(rig, Disk::Slow, SCATTERED, &[with_agent]);
+    cold(rig, Disk::Slow, SCATTERED, &[with_agent, HINTED]);
     Ok(())
 }
