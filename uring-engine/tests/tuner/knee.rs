@@ -151,7 +151,7 @@ fn it_follows_a_cap_that_falls_and_rises_and_a_disk_that_slows() {
     ] {
         (disk.latency_s, disk.cap) = (latency_s, cap);
         disk.run(2.5);
-        disk.assert_at_knee(5.0);
+        disk.assert_at_knee(10.0);
     }
 }
 

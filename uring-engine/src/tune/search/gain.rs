@@ -97,9 +97,10 @@ impl Pairs {
             true => most_lost_ns as f64,
             false => self.last_lost_ns,
         };
-        // A steered program's clock stands while its probes rest, and its start is only stock.
         let is_short = clock_ns < SHORT_JOB_NS && config.predict;
         let can_pay = match is_short {
+            // A steered program's slices may be long and rare, and its start is no worse than stock.
+            _ if ratio.is_none() && !config.predict => true,
             true => self.debt_ns + lost_ns <= INCOME * clock_ns as f64,
             false => self.debt_ns < loan_ns,
         };
