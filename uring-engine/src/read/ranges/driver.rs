@@ -279,16 +279,13 @@ impl Driver {
     fn start(&mut self) {
         let mut index = 0;
         while let Some(&key) = self.waiting.get(index) {
-            let first = self.spans[key].as_ref().expect("a waiting span").next;
-            let mut has_room = true;
-            while has_room && self.may_start(key) {
-                has_room = self.start_part(key);
+            while self.may_start(key) {
+                if !self.start_part(key) {
+                    return;
+                }
             }
             let active = self.spans[key].as_mut().expect("a waiting span");
-            active.span.announce(first..active.next);
-            if !has_room {
-                return;
-            } else if active.has_more() {
+            if active.has_more() {
                 index += 1;
             } else {
                 active.next = usize::MAX;

@@ -32,8 +32,6 @@ pub(super) struct OpenFile {
     pub(super) info: FileInfo,
     /// The size when it was last measured.
     size: AtomicU64,
-    /// Where its latest range of a size to hint ended. One that goes on from there is part of a scan.
-    pub(super) latest_end: AtomicU64,
 }
 
 impl OpenFile {
@@ -102,7 +100,6 @@ impl SharedFile {
             file,
             info,
             size: size.into(),
-            latest_end: u64::MAX.into(),
         };
         Ok(Self {
             open: Arc::new(open),

@@ -5,17 +5,13 @@ use std::{
     any::Any,
     io::{self, IoSliceMut},
     mem,
-    num::NonZero,
-    ops::{Range, RangeInclusive},
+    ops::Range,
     ptr::NonNull,
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::Arc,
 };
 
 use bytes::Bytes;
-use rustix::{
-    fs::{Advice, fadvise},
-    io::{ReadWriteFlags, preadv2},
-};
+use rustix::io::{ReadWriteFlags, preadv2};
 
 use super::file::OpenFile;
 use crate::{
@@ -25,13 +21,6 @@ use crate::{
 
 /// The kernel copies several times faster between addresses that are equally far into a line.
 const CACHE_LINE: usize = 64;
-/// The kernel takes a buffered read of these sizes for the start of a scan, and fetches up to as much
-/// again. Hints fetch only what is asked for, but into small pages, which costs a longer range more.
-const HINTED: RangeInclusive<usize> = 512 << 10..=4 << 20;
-/// A read of this much does not start a scan.
-const PROBE_BYTES: usize = 64 << 10;
-/// The kernel cuts a hint at the device's largest request, and leaves the rest to the reads.
-const HINT_BYTES: usize = 512 << 10;
 
 /// Memory that stays where it is when this moves.
 pub(super) struct Room {
@@ -105,8 +94,6 @@ pub(super) struct Span {
     /// Its caller's name for it.
     pub(super) id: usize,
     pub(super) failure: Option<Failure>,
-    /// Whether hints stand in for the kernel's read-ahead.
-    is_hinted: bool,
     room: Room,
 }
 
@@ -123,12 +110,7 @@ impl Span {
     /// `room` must hold the extent, padded to the file's alignment.
     pub(super) fn in_room(file: &Arc<OpenFile>, extent: Range<u64>, room: Room) -> Self {
         let length = extent.end - extent.start;
-        let starts_anew = || {
-            let previous_end = file.latest_end.swap(extent.end, Relaxed);
-            previous_end.abs_diff(extent.start) > PROBE_BYTES as u64
-        };
         Self {
-            is_hinted: HINTED.contains(&(length as usize)) && !file.info.direct && starts_anew(),
             file: Arc::clone(file),
             offset: extent.start,
             length: length as usize,
@@ -156,43 +138,22 @@ impl Span {
         if self.file.info.direct || connection.most_copied == 0 {
             return false;
         }
-        let most = self.length.min(connection.most_copied);
-        if !self.is_hinted || self.copy_until(most.min(PROBE_BYTES)) {
-            self.copy_until(most);
-        }
-        if self.copied == self.length {
-            let tally = &self.file.connection.tally;
-            tally.record_cached(self.serves.0, self.serves.1);
-        }
-        self.copied == self.length
-    }
-
-    /// Returns whether the page cache had all that was left before `end`.
-    fn copy_until(&mut self, end: usize) -> bool {
-        let (vector, offset) = (
-            self.vector(self.copied..end),
-            self.offset + self.copied as u64,
-        );
+        let vector = self.vector(0..self.length.min(connection.most_copied));
         // SAFETY: `IoSliceMut` has the layout of `iovec`. The room is ours, and only the kernel
         // looks through the slice, to write.
         let mut list = [unsafe { mem::transmute::<libc::iovec, IoSliceMut<'_>>(vector) }];
         // Any error is met again by the reader's thread.
-        let copied = preadv2(&self.file.file, &mut list, offset, ReadWriteFlags::NOWAIT);
-        self.copied += copied.unwrap_or(0);
-        self.copied == end
-    }
-
-    /// Says that these bytes of the span are about to be read.
-    pub(super) fn announce(&self, part: Range<usize>) {
-        if !self.is_hinted {
-            return;
+        let copied = preadv2(
+            &self.file.file,
+            &mut list,
+            self.offset,
+            ReadWriteFlags::NOWAIT,
+        );
+        self.copied = copied.unwrap_or(0);
+        if self.copied == self.length {
+            connection.tally.record_cached(self.serves.0, self.serves.1);
         }
-        for start in part.clone().step_by(HINT_BYTES) {
-            let length = NonZero::new((part.end - start).min(HINT_BYTES) as u64);
-            let offset = self.offset + start as u64;
-            // Without the hint, the read only takes longer.
-            let _ = fadvise(&self.file.file, offset, length, Advice::WillNeed);
-        }
+        self.copied == self.length
     }
 
     /// Gives up the memory for good, since the kernel may yet write to it.
