@@ -48,10 +48,10 @@ impl Slice {
     }
 
     /// Settles until `ios` have been started, however long the earlier ones take to drain.
-    pub(super) fn after_ios(policy: Policy, length_ns: u64, ios: u64) -> Self {
+    pub(super) fn after(self, ios: u64) -> Self {
         Self {
             settling_ios: ios,
-            ..Self::new(policy, length_ns, None)
+            ..self
         }
     }
 

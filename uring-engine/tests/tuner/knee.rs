@@ -1,26 +1,35 @@
 //! Depth stops at the device's knee.
 
+use std::collections::VecDeque;
+
 use uring_engine::Direction;
 use uring_engine::tune::{Change, Config, Memory, Observation, Tuner};
 
 use crate::world::{BLOCK, Behaviour, World, slow_disk};
 
-const STEP_NS: u64 = 250_000;
+const STEP_NS: u64 = 100_000;
+/// How long the disk saves up the turns that nobody takes.
+const BURST_S: f64 = 0.01;
 
-/// A disk that serves any number of reads at once, up to a cap, for streams that want all it gives.
+/// A disk that serves any number of reads at once, in turns that a cap spaces, for streams that want
+/// all it gives.
 struct Disk {
     latency_s: f64,
     cap: f64,
     clock_ns: u64,
+    last_turn_s: f64,
     streams: Vec<Stream>,
 }
 
 struct Stream {
     tuner: Tuner,
+    depth: usize,
     due_ns: u64,
     since_ns: u64,
-    /// Reads, with the part of one that has not been reported yet.
-    reads: f64,
+    /// When each read in flight ends.
+    ends_s: VecDeque<f64>,
+    /// The reads that it has started since its tuner last looked, and the sum of their depths.
+    started: (u64, u64),
 }
 
 /// Over some time: the share of the cap that was used, and the median latency over the unloaded.
@@ -37,6 +46,7 @@ impl Disk {
             latency_s,
             cap,
             clock_ns: 0,
+            last_turn_s: 0.0,
             streams: Vec::new(),
         };
         disk.add_stream();
@@ -46,30 +56,35 @@ impl Disk {
     fn add_stream(&mut self) {
         let mut config = Config::default();
         config.seed = self.streams.len() as u64;
+        let tuner = Tuner::new(config, Memory::default());
         self.streams.push(Stream {
-            tuner: Tuner::new(config, Memory::default()),
+            depth: tuner.policy().depth as usize,
+            tuner,
             due_ns: self.clock_ns + 3_000_000,
             since_ns: self.clock_ns,
-            reads: 0.0,
+            ends_s: VecDeque::new(),
+            started: (0, 0),
         });
     }
 
     fn run(&mut self, seconds: f64) -> Outcome {
         let (mut latencies, mut reads, mut most_depth) = (Vec::new(), 0.0, 0);
         for _ in 0..(seconds * 1e9) as u64 / STEP_NS {
-            let depth: u32 = self
-                .streams
-                .iter()
-                .map(|each| each.tuner.policy().depth)
-                .sum();
-            let latency_s = self.latency_s.max(f64::from(depth) / self.cap);
-            let turns = STEP_NS as f64 / 1e9 / latency_s;
-            latencies.push(latency_s);
-            (reads, most_depth) = (reads + turns * f64::from(depth), most_depth.max(depth));
             self.clock_ns += STEP_NS;
-            self.streams
-                .iter_mut()
-                .for_each(|each| each.step(turns, self.clock_ns));
+            let now_s = self.clock_ns as f64 / 1e9;
+            let mut depth = 0;
+            for stream in &mut self.streams {
+                while stream.ends_s.pop_front_if(|end| *end <= now_s).is_some() {}
+                while stream.ends_s.len() < stream.depth {
+                    self.last_turn_s = (self.last_turn_s + 1.0 / self.cap).max(now_s - BURST_S);
+                    stream.start(self.last_turn_s.max(now_s) + self.latency_s);
+                    reads += 1.0;
+                }
+                stream.step(self.clock_ns);
+                depth += stream.depth as u32;
+            }
+            latencies.push((self.last_turn_s - now_s).max(0.0) + self.latency_s);
+            most_depth = most_depth.max(depth);
         }
         latencies.sort_by(f64::total_cmp);
         Outcome {
@@ -101,21 +116,26 @@ impl Disk {
 }
 
 impl Stream {
-    fn step(&mut self, turns: f64, now_ns: u64) {
-        let depth = self.tuner.policy().depth;
-        self.reads += turns * f64::from(depth);
+    fn start(&mut self, end_s: f64) {
+        self.ends_s.push_back(end_s);
+        self.started.0 += 1;
+        self.started.1 += self.ends_s.len() as u64;
+    }
+
+    fn step(&mut self, now_ns: u64) {
         if now_ns < self.due_ns {
             return;
         }
-        let (ios, elapsed_ns) = (self.reads as u64, now_ns - self.since_ns);
+        let ((ios, depths), elapsed_ns) = (self.started, now_ns - self.since_ns);
         let mut seen = Observation::default();
         (seen.elapsed_ns, seen.active_ns, seen.consumers) = (elapsed_ns, elapsed_ns, 1);
         (seen.ios, seen.io_blocks, seen.direct_ios, seen.waits) = (ios, ios, ios, ios);
-        (seen.bytes, seen.in_flight_sum) = (ios * BLOCK as u64, ios * u64::from(depth));
+        (seen.bytes, seen.in_flight_sum) = (ios * BLOCK as u64, depths);
         (seen.wait_ns, seen.submit_ns) = (Some(elapsed_ns), Some(0));
         seen.host_ns = Some(now_ns);
         self.tuner.observe(&seen);
-        (self.reads, self.since_ns) = (self.reads.fract(), now_ns);
+        (self.started, self.since_ns) = ((0, 0), now_ns);
+        self.depth = self.tuner.policy().depth as usize;
         self.due_ns = now_ns + self.tuner.patience().as_nanos() as u64;
     }
 }
@@ -157,23 +177,20 @@ fn it_follows_a_cap_that_falls_and_rises_and_a_disk_that_slows() {
 
 #[test]
 fn eight_tuners_do_not_outbid_each_other() {
-    for (latency_s, cap, apart_s) in [
-        (1.6e-3, 4500.0, 0.3),
-        (1.4e-3, 4500.0, 0.001),
-        (1e-3, 16_000.0, 0.1),
-        (4e-3, 3000.0, 0.7),
-    ] {
-        let mut disk = Disk::new(latency_s, cap);
-        for _ in 1..8 {
-            disk.run(apart_s);
-            disk.add_stream();
+    for (latency_s, cap) in [(1.4e-3, 4500.0), (1e-3, 16_000.0), (4e-3, 3000.0)] {
+        for apart_s in [0.001, 0.007, 0.02, 0.1, 0.3, 0.7] {
+            let mut disk = Disk::new(latency_s, cap);
+            for _ in 1..8 {
+                disk.run(apart_s);
+                disk.add_stream();
+            }
+            disk.run(8.0);
+            let outcome = disk.run(6.0);
+            assert!(
+                outcome.of_cap > 0.95 && outcome.slowdown < 3.0,
+                "{latency_s} s, {cap} a second, {apart_s} s apart: {outcome:?}"
+            );
         }
-        disk.run(10.0);
-        let outcome = disk.run(20.0);
-        assert!(
-            outcome.of_cap > 0.95 && outcome.slowdown < 3.5,
-            "{outcome:?}"
-        );
     }
 }
 

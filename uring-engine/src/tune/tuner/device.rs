@@ -4,7 +4,7 @@ use ringtune_model::{Key, Observation, Regime, Source};
 
 use super::{Phase, RESTING_NS, Tuner};
 use crate::tune::MS;
-use crate::tune::knee::{Knee, Terms};
+use crate::tune::knee::{Knee, Sequel, Terms};
 use crate::tune::load::Load;
 use crate::tune::pair::Slice;
 use crate::tune::propose::most_depth;
@@ -61,17 +61,44 @@ impl Tuner {
         }
     }
 
-    pub(super) fn follow_knee(&mut self, seen: &Observation) {
-        let terms = Terms {
+    fn terms(&self) -> Terms {
+        Terms {
             policy: self.incumbent,
-            is_slow: self.regime.is_some_and(|regime| regime.slow_device),
+            is_slow: self.is_on_slow_device(),
             proven_ns: self.search(|search, _| search.proven_ns).unwrap_or(0.0),
             most_depth: self.most_guessed_depth(),
-        };
-        if let Some((depth, reason)) = self.knee.see(seen, &self.watch.load, &terms) {
-            self.search(|search, config| search.follow_knee(config, depth, reason));
-            self.phase = Phase::Holding;
         }
+    }
+
+    fn is_on_slow_device(&self) -> bool {
+        self.regime.is_some_and(|regime| regime.slow_device)
+    }
+
+    fn take_depth(&mut self, (depth, reason): (u32, String)) {
+        self.search(|search, config| search.follow_knee(config, depth, reason));
+        self.phase = Phase::Holding;
+    }
+
+    pub(super) fn follow_knee(&mut self, seen: &Observation) {
+        if let Some(change) = self.knee.see(seen, &self.watch.load, &self.terms()) {
+            self.take_depth(change);
+        }
+    }
+
+    /// Whether a trial would be wasted, since depth may move or a tick is near.
+    pub(super) fn is_busy_with_knee(&self) -> bool {
+        self.follows_knee()
+            && (self.knee.is_moving()
+                || self.is_on_slow_device() && self.knee.is_tick_near(self.host_ns))
+    }
+
+    /// Whether lone I/Os are best left to the next tick. On a shared queue each stream's rate jumps
+    /// with the others' depths, and a gauge would time their queue and disturb them in turn.
+    pub(super) fn awaits_tick(&self) -> bool {
+        self.regime == self.watch.regime()
+            && self.is_on_slow_device()
+            && self.follows_knee()
+            && self.knee.queued_ns().is_some()
     }
 
     pub(super) fn gauge(&mut self, gauge: Gauge) {
@@ -83,14 +110,17 @@ impl Tuner {
         }
         // A stream's first lone I/O may still wait behind those of others.
         let first_ios = 2 * u64::from(self.watch.load.consumers);
-        let slice = Slice::after_ios(self.config.allow(&lone), GAUGE_NS, first_ios);
+        let slice = Slice::new(self.config.allow(&lone), GAUGE_NS, None).after(first_ios);
         self.phase = Phase::Gauging(slice, gauge);
     }
 
     pub(super) fn gauged(&mut self, load: &Load, gauge: Gauge) {
         self.phase = Phase::Holding;
         if gauge == Gauge::Double {
-            return self.knee.doubled(load);
+            let mut terms = self.terms();
+            let change = self.knee.doubled(load, &mut terms);
+            self.search(|search, _| search.proven_ns = terms.proven_ns);
+            return change.map_or((), |change| self.take_depth(change));
         }
         let wait_ns = load.wait_ns.unwrap_or(load.active_ns);
         if gauge == Gauge::Device {
@@ -108,29 +138,31 @@ impl Tuner {
         if self.knee.gauged(lone_ns, blocks, gauge == Gauge::Tick) {
             self.search(|search, _| search.proven_ns = 0.0);
         }
+        if gauge == Gauge::Tick && self.is_on_slow_device() {
+            match self.knee.after_tick(lone_ns, &self.terms()) {
+                Some(Sequel::Cut(depth, reason)) => self.take_depth((depth, reason)),
+                Some(Sequel::Double { latency_ns }) => self.double(latency_ns, load.consumers),
+                None => {}
+            }
+        }
+    }
+
+    fn double(&mut self, latency_ns: f64, consumers: u32) {
         let mut double = self.incumbent;
         double.depth *= 2;
-        if let Some(latency_ns) = self.knee.queued_ns()
-            && gauge == Gauge::Tick
-            && self.regime.is_some_and(|regime| regime.slow_device)
-            && double.depth <= self.most_guessed_depth()
-        {
-            let length_ns = ((8.0 * latency_ns) as u64).min(RESTING_NS);
-            let first_ios = 2 * u64::from(double.depth) * u64::from(load.consumers);
-            self.phase = Phase::Gauging(
-                Slice::after_ios(double, length_ns, first_ios),
-                Gauge::Double,
-            );
-        }
+        let length_ns = ((8.0 * latency_ns) as u64).min(RESTING_NS);
+        let first_ios = 2 * u64::from(double.depth) * u64::from(consumers);
+        let slice = Slice::new(double, length_ns, None).after(first_ios);
+        self.phase = Phase::Gauging(slice, Gauge::Double);
     }
 
     /// Whether a slice under the start would bring back a queue that the device's other users have
     /// been spared.
     pub(super) fn start_would_queue(&self) -> bool {
-        let (start, is_slow) = (self.config.start, |regime: Regime| regime.slow_device);
+        let start = self.config.start;
         self.config.allow(&start) != start
             || self.follows_knee()
-                && self.regime.is_some_and(is_slow)
+                && self.is_on_slow_device()
                 && start.depth > 2 * self.incumbent.depth
     }
 }

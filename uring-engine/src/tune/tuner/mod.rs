@@ -271,7 +271,7 @@ impl Tuner {
         };
         let in_demand = self.in_demand();
         let can_gauge = self.config.movable.contains(Key::Depth) && regime.source != Source::Cached;
-        if in_demand && can_gauge && self.watch.lone_io_ns.is_none() {
+        if in_demand && can_gauge && self.watch.lone_io_ns.is_none() && !self.awaits_tick() {
             return self.gauge(Gauge::Device);
         }
         if self.regime != Some(regime) {
@@ -294,7 +294,7 @@ impl Tuner {
                 search.costs.is_capped = self.knee.is_capped;
             });
         }
-        if in_demand && self.watch.is_current() && !(self.follows_knee() && self.knee.is_moving()) {
+        if in_demand && self.watch.is_current() && !self.is_busy_with_knee() {
             self.start_pair(regime, last);
         }
     }

@@ -4,24 +4,28 @@
 //! every other user of the device pays for. So depth grows while latency stays that of a lone I/O,
 //! or the rate grows with it, and is cut when latency passes about twice that, unless rate is lost.
 
+mod ticks;
+
 use ringtune_model::{Observation, Policy, units};
 
 use super::{MS, load::Load, pair::Slice};
+use ticks::Lone;
+pub(super) use ticks::Sequel;
 
 /// Latency, over that of a lone I/O, from which the device has a queue; and the latency aimed at.
 pub(super) const QUEUEING: f64 = 1.5;
 const AIM: f64 = 1.85;
 /// Under this, the device shows no sign of its knee, and depth grows fourfold.
 const UNLOADED: f64 = 1.25;
-/// How far latency may pass the aim, and one that a trial has proved, before depth is cut.
+/// How far latency may pass the aim before depth is cut; the same on a device that has no more to
+/// give; and how far it may pass one that a trial has proved.
 const SLACK: f64 = 1.25;
+const CAPPED_SLACK: f64 = 1.1;
 const PROVEN_SLACK: f64 = 1.6;
+/// No wait for a processor explains a latency of this many times the most that is allowed.
+const BEYOND_DOUBT: f64 = 3.0;
 /// A stream's own queue grows with its depth by at least this share of the proportion.
 const OWN_QUEUE: f64 = 0.75;
-/// At twice the depth, latency grows by this much on a device that has no more to give.
-const CAPPED: f64 = 1.8;
-/// How often a cut that cost rate is tried again on such a device.
-const MOST_RETRIES: u32 = 4;
 /// A fast device gains from long batches, so up to this latency its depth is left to trials.
 const FAST_AIM_NS: f64 = 2e6;
 /// Once depth has come to rest, a need to grow or to cut must last this long.
@@ -36,13 +40,9 @@ const SHORT_SLICE: (f64, u64) = (4.0, 5 * MS);
 const LONG_SLICE: (f64, u64) = (8.0, 30 * MS);
 /// Twice the depth is worth its queue if it gives this much more.
 const WORTHWHILE: f64 = 0.15;
-/// Every tuner of a host times lone I/Os at the multiples of this on its clock. So none takes the
-/// others' queue for the device's own latency.
-const TICK_NS: u64 = 1 << 30;
-/// While the device shows no queue, one tick in this many is enough.
-const CALM_TICKS: u64 = 16;
-/// A tuner that wakes later than this has missed the others.
-const TICK_WIDTH_NS: u64 = 10 * MS;
+
+const PAST_KNEE: &str = "so the rest is a queue, past the device's knee";
+const LOST_RATE: &str = "but less depth gave a lower rate";
 
 /// What the knee depends on besides the stream's figures.
 pub(super) struct Terms {
@@ -52,18 +52,6 @@ pub(super) struct Terms {
     pub(super) proven_ns: f64,
     /// Growth stops here.
     pub(super) most_depth: u32,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Lone {
-    latency_ns: f64,
-    blocks: f64,
-}
-
-impl Lone {
-    fn is_like(&self, blocks: f64) -> bool {
-        (0.4..2.5).contains(&(self.blocks / blocks))
-    }
 }
 
 /// A change of depth whose effect is still to be seen.
@@ -84,15 +72,19 @@ pub(super) struct Knee {
     slower_ns: Option<f64>,
     slice: Option<Slice>,
     quiet_slices: u32,
-    /// The latency of the latest slice.
-    latest_ns: f64,
+    /// The latest slice, and the depth that it ran at.
+    latest: (Load, u32),
     /// Twice the depth gave no more at the last tick, when all the host's tuners tried it together.
     pub(super) is_capped: bool,
+    /// A very long queue went away at the last tick, so it is the tuners' own, and they all cut.
+    is_crowded: bool,
     /// The latency at which depth came to rest. Noise in a gauge alone then moves nothing.
     rest_ns: Option<f64>,
     /// Whether the latest slices called for more depth or for less, and for how long.
     need: Option<(bool, u64)>,
     step: Option<Step>,
+    /// The depth before a cut that cost rate, which other tuners may have gained. The next tick tells.
+    doubtful: Option<u32>,
     /// The latency from which a cut has cost rate.
     useful_ns: f64,
     retries: u32,
@@ -101,73 +93,6 @@ pub(super) struct Knee {
 }
 
 impl Knee {
-    pub(super) fn lone_ns(&self) -> Option<f64> {
-        self.lone.map(|lone| lone.latency_ns)
-    }
-
-    /// Whether a lone I/O of about the size of `load`'s has been timed.
-    pub(super) fn is_gauged_for(&self, load: &Load) -> bool {
-        self.lone
-            .is_some_and(|lone| lone.is_like(load.blocks_per_io()))
-    }
-
-    /// Takes in the time of a lone I/O, which off a tick may include other tuners' queues. Returns
-    /// whether the device turns out to be much faster than it seemed.
-    pub(super) fn gauged(&mut self, seen_ns: f64, blocks: f64, on_tick: bool) -> bool {
-        let old = self.lone.filter(|lone| lone.is_like(blocks));
-        let was_slower = self.slower_ns.take_if(|_| on_tick);
-        let latency_ns = match old.map(|old| old.latency_ns) {
-            Some(old_ns) if seen_ns > QUEUEING * old_ns => {
-                // Whatever disturbs a few I/Os makes them slower, so two ticks must agree.
-                self.slower_ns = self.slower_ns.or(on_tick.then_some(seen_ns));
-                was_slower.map_or(old_ns, |was_ns| was_ns.min(seen_ns))
-            }
-            Some(old_ns) if seen_ns * QUEUEING > old_ns => old_ns + (seen_ns - old_ns) / 3.0,
-            _ => seen_ns.max(1.0),
-        };
-        self.lone = Some(Lone { latency_ns, blocks });
-        self.has_ticked = on_tick || self.has_ticked && old.is_some();
-        self.is_excused &= !on_tick;
-        self.is_capped &= self.queued_ns().is_some();
-        self.slice = None;
-        let change = old.map_or(1.0, |old| latency_ns / old.latency_ns);
-        self.rest_ns
-            .take_if(|_| !(1.0 / QUEUEING..QUEUEING).contains(&change));
-        if change < 0.4 {
-            self.useful_ns = 0.0;
-        }
-        change < 0.4
-    }
-
-    /// The latency under the incumbent, if the device has a queue.
-    pub(super) fn queued_ns(&self) -> Option<f64> {
-        (self.latest_ns > QUEUEING * self.lone_ns()?).then_some(self.latest_ns)
-    }
-
-    /// The time between the ticks that it heeds. Each slows the stream for some milliseconds.
-    fn period_ns(&self) -> u64 {
-        let is_calm = self.has_ticked && self.slower_ns.is_none() && self.queued_ns().is_none();
-        TICK_NS * if is_calm { CALM_TICKS } else { 1 }
-    }
-
-    pub(super) fn until_tick_ns(&self, host_ns: u64) -> u64 {
-        self.period_ns() - host_ns % self.period_ns()
-    }
-
-    /// Whether a slice of `elapsed_ns` that ended at `host_ns` has just passed a tick.
-    pub(super) fn is_tick(&self, host_ns: u64, elapsed_ns: u64) -> bool {
-        host_ns % self.period_ns() < elapsed_ns.min(TICK_WIDTH_NS)
-    }
-
-    /// Takes in what came of twice the depth.
-    pub(super) fn doubled(&mut self, load: &Load) {
-        self.is_capped = load.latency_ns() > CAPPED * self.latest_ns;
-        // A cut that cost rate may only have come before the other tuners'. Now all try together.
-        if self.is_capped && self.useful_ns > 0.0 && self.retries < MOST_RETRIES {
-            (self.useful_ns, self.rest_ns, self.retries) = (0.0, None, self.retries + 1);
-        }
-    }
-
     /// Whether depth may move again at once, so that a trial would be wasted.
     pub(super) fn is_moving(&self) -> bool {
         self.lone.is_some() && self.quiet_slices < QUIET_SLICES
@@ -187,11 +112,6 @@ impl Knee {
         terms: &Terms,
     ) -> Option<(u32, String)> {
         let lone_ns = self.lone_ns()?;
-        let slice = |policy, load: &Load, settles: bool, (turns, least_ns): (f64, u64)| {
-            let length_ns = (turns * load.latency_ns()).max(12.0 * load.per_io(load.active_ns));
-            let length_ns = (length_ns as u64).clamp(least_ns, 250 * MS);
-            Slice::new(policy, length_ns, settles.then_some(load))
-        };
         let first = if self.is_moving() {
             SHORT_SLICE
         } else {
@@ -216,27 +136,56 @@ impl Knee {
         let depth = self.judge(&load, lone_ns, terms);
         let mut next = terms.policy;
         next.depth = depth.as_ref().map_or(next.depth, |(depth, _)| *depth);
-        let has_grown = next.depth > terms.policy.depth;
-        let length = if has_grown { SHORT_SLICE } else { LONG_SLICE };
-        self.slice = Some(slice(next, &load, depth.is_some(), length));
+        self.slice = Some(match next.depth > terms.policy.depth {
+            // The reads that fill a deeper queue all start at once, and would pass for rate.
+            true => slice(next, &load, true, SHORT_SLICE).after(2 * u64::from(next.depth)),
+            false => slice(next, &load, depth.is_some(), LONG_SLICE),
+        });
         depth
+    }
+
+    /// The latency to aim at, and the highest that is known to be worth its queue.
+    fn goals_ns(&self, lone_ns: f64, terms: &Terms) -> (f64, f64) {
+        let aim_ns = (AIM * lone_ns).max(if terms.is_slow { 0.0 } else { FAST_AIM_NS });
+        (aim_ns, terms.proven_ns.max(self.useful_ns))
+    }
+
+    /// The latency over the most that is allowed, and whether it is clear that the device is the cause.
+    fn excess(&self, load: &Load, lone_ns: f64, terms: &Terms) -> (f64, bool) {
+        let (aim_ns, proven_ns) = self.goals_ns(lone_ns, terms);
+        let slack = if self.is_capped { CAPPED_SLACK } else { SLACK };
+        let most_ns =
+            (slack * aim_ns.max(self.rest_ns.unwrap_or(0.0))).max(PROVEN_SLACK * proven_ns);
+        let excess = load.queue_latency_ns() / most_ns;
+        // With no core to spare, a wait for the processor looks like the device's queue.
+        let has_core = load.spare_cores.is_none_or(|cores| cores >= 0.4);
+        (excess, self.is_capped || has_core || excess > BEYOND_DOUBT)
+    }
+
+    /// Notes that depth leaves `from_depth`, under which `before` was seen.
+    fn leave(&mut self, from_depth: u32, before: &Load) {
+        (self.need, self.quiet_slices, self.rest_ns) = (None, 0, None);
+        self.doubtful = None;
+        self.step = Some(Step {
+            from_depth,
+            before: *before,
+            age_ns: 0,
+        });
+    }
+
+    /// The depth that would bring the latency to its aim, unless that is less by over `factor`.
+    fn shallower(&self, load: &Load, lone_ns: f64, terms: &Terms, factor: f64) -> u32 {
+        let (aim_ns, proven_ns) = self.goals_ns(lone_ns, terms);
+        let aim = load.in_flight() * aim_ns.max(proven_ns) / load.queue_latency_ns();
+        rung(aim.max(f64::from(terms.policy.depth) / factor))
     }
 
     fn judge(&mut self, load: &Load, lone_ns: f64, terms: &Terms) -> Option<(u32, String)> {
         let (depth, latency_ns) = (terms.policy.depth, load.queue_latency_ns());
-        self.latest_ns = latency_ns;
-        let reason = |conclusion: &str| {
-            let [latency, lone] = [latency_ns, lone_ns].map(units::time);
-            let in_flight = load.in_flight();
-            format!(
-                "an I/O takes {latency} with {in_flight:.0} in flight and {lone} alone, {conclusion}"
-            )
-        };
-        let aim_ns = (AIM * lone_ns).max(if terms.is_slow { 0.0 } else { FAST_AIM_NS });
-        let proven_ns = terms.proven_ns.max(self.useful_ns);
-        let drift = self.rest_ns.map(|rest_ns| latency_ns / rest_ns);
-        let is_high = latency_ns > (SLACK * aim_ns).max(PROVEN_SLACK * proven_ns)
-            && drift.is_none_or(|drift| drift > SLACK);
+        self.latest = (*load, depth);
+        let reason = |conclusion| reason(load, lone_ns, conclusion);
+        let (excess, is_clear) = self.excess(load, lone_ns, terms);
+        let is_high = excess > 1.0;
 
         let step = self.step.take();
         let cut = step.filter(|step| step.from_depth > depth);
@@ -247,29 +196,31 @@ impl Knee {
                 self.is_excused = cut.age_ns >= UNDO_AFTER_NS;
                 self.step = Some(cut).filter(|_| !self.is_excused);
                 let undo = || (cut.from_depth, reason("and less depth did not lower that"));
-                return self.is_excused.then(undo);
+                return (self.is_excused && !self.is_crowded).then(undo);
             }
             if latency_ns > UNLOADED * lone_ns && is_worthwhile(lone_ns, load, &cut.before) {
-                self.useful_ns = was_ns;
-                return Some((cut.from_depth, reason("but less depth gave a lower rate")));
+                if self.is_capped || self.is_crowded {
+                    self.doubtful = Some(cut.from_depth);
+                } else {
+                    self.useful_ns = was_ns;
+                    return Some((cut.from_depth, reason(LOST_RATE)));
+                }
             }
         }
 
-        let is_unloaded =
-            latency_ns < QUEUEING * lone_ns && drift.is_none_or(|drift| drift < 1.0 / SLACK);
+        let has_fallen = (self.rest_ns).is_none_or(|rest_ns| latency_ns * SLACK < rest_ns);
+        let unloaded = if self.is_capped { UNLOADED } else { QUEUEING };
+        let is_unloaded = latency_ns < unloaded * lone_ns && has_fallen;
         let has_gained = step.is_some_and(|step| {
             step.from_depth < depth && is_worthwhile(lone_ns, &step.before, load)
         });
-        let grows = (is_unloaded || has_gained)
-            && load.wait_share() > Some(0.1)
-            && load.in_flight() > 0.6 * f64::from(depth)
-            && depth < terms.most_depth;
-        // With no core to spare, a wait for the processor looks like the device's queue.
-        let is_clear = self.is_capped || load.spare_cores.is_none_or(|cores| cores >= 0.4);
-        if !grows && (!is_high || !is_clear || depth == 1 || self.is_excused) {
+        let grows =
+            (is_unloaded || has_gained) && wants_more(load, depth) && depth < terms.most_depth;
+        let may_cut = is_clear && depth > 1 && !self.is_excused && self.doubtful.is_none();
+        if !grows && !(is_high && may_cut) {
             self.need = None;
             self.quiet_slices = self.quiet_slices.saturating_add(1);
-            if !self.is_moving() && !self.is_excused && is_clear {
+            if !self.is_moving() && !is_high {
                 self.rest_ns.get_or_insert(latency_ns);
             }
             return None;
@@ -287,30 +238,38 @@ impl Knee {
         if lasted_ns < wait_ns {
             return None;
         }
-        (self.need, self.quiet_slices, self.rest_ns) = (None, 0, None);
-        self.step = Some(Step {
-            from_depth: depth,
-            before: *load,
-            age_ns: 0,
-        });
-        if grows {
-            let factor = if latency_ns < UNLOADED * lone_ns {
-                4
-            } else {
-                2
-            };
-            let deeper = (depth * factor).min(terms.most_depth);
-            return Some((deeper, reason("so the device can take more")));
+        self.leave(depth, load);
+        if !grows {
+            // A first cut is modest, since the device may only have become slower.
+            let less = self.shallower(load, lone_ns, terms, if step.is_some() { 4.0 } else { 2.0 });
+            return Some((less.min(depth - 1), reason(PAST_KNEE)));
         }
-        // A first cut is modest, since the device may only have become slower.
-        let least = f64::from(depth) / if cut.is_some() { 4.0 } else { 2.0 };
-        let aim = load.in_flight() * aim_ns.max(proven_ns) / latency_ns;
-        let shallower = rung(aim.max(least)).min(depth - 1);
-        Some((
-            shallower,
-            reason("so the rest is a queue, past the device's knee"),
-        ))
+        let factor = if latency_ns < UNLOADED * lone_ns {
+            4
+        } else {
+            2
+        };
+        let deeper = (depth * factor).min(terms.most_depth);
+        Some((deeper, reason("so the device can take more")))
     }
+}
+
+/// A slice of `policy`, after one in which `load` was seen.
+fn slice(policy: Policy, load: &Load, settles: bool, (turns, least_ns): (f64, u64)) -> Slice {
+    let length_ns = (turns * load.latency_ns()).max(12.0 * load.per_io(load.active_ns));
+    let length_ns = (length_ns as u64).clamp(least_ns, 250 * MS);
+    Slice::new(policy, length_ns, settles.then_some(load))
+}
+
+fn reason(load: &Load, lone_ns: f64, conclusion: &str) -> String {
+    let [latency, lone] = [load.queue_latency_ns(), lone_ns].map(units::time);
+    let in_flight = load.in_flight();
+    format!("an I/O takes {latency} with {in_flight:.0} in flight and {lone} alone, {conclusion}")
+}
+
+/// Whether the consumer waits although `depth` is used.
+fn wants_more(load: &Load, depth: u32) -> bool {
+    load.wait_share() > Some(0.1) && load.in_flight() > 0.6 * f64::from(depth)
 }
 
 /// Whether the device gives enough more under `deeper` than under `held`.
