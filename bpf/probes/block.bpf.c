@@ -27,10 +27,7 @@ static __always_inline struct device *device_of(__u64 disk_address) {
     struct device *device = bpf_map_lookup_elem(&rt_devices, name);
     if (device)
         return device;
-    struct device *blank = element(&rt_blank_device, 0);
-    if (blank)
-        bpf_map_update_elem(&rt_devices, name, blank, BPF_NOEXIST);
-    device = bpf_map_lookup_elem(&rt_devices, name);
+    device = new_entry(&rt_devices, name);
     if (device) {
         device->bio_based = !peek(peek(disk->queue)->mq_ops);
         BPF_CORE_READ_INTO(&device->name, disk, disk_name);

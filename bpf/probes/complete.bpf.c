@@ -56,7 +56,7 @@ __noinline int record_timings(struct ring *ring, struct tracked *request, __s64 
         return 0;
     struct host *host = element(&rt_host, 0);
     struct shard *shard = shard_of(request);
-    struct shapes *shapes = element(&rt_shapes, request->ring);
+    struct shapes *shapes = shapes_of(request->ring);
     if (!host || !shard || !shapes)
         return 0;
     __u64 weight = request->weight, latency = elapsed(request->begun_ns, now);

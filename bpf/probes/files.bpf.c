@@ -48,11 +48,9 @@ static __always_inline __u64 first_name_of(struct inode *inode) {
 
 __noinline int describe_file(__u32 index, __u64 inode_address, __u64 file_address) {
     struct file_record *record = element(&rt_files, index);
-    struct file_path *path = element(&rt_paths, index);
     struct inode *inode = (void *)inode_address;
-    if (!record || !path)
+    if (!record)
         return 0;
-    path->names[0] = 0;
     record->pid = visible_pid(bpf_get_current_task_btf());
     if (!inode || (peek(inode->i_mode) & S_IFMT) == S_IFBLK) {
         record->device = inode ? peek(inode->i_rdev) : file_address;
@@ -67,7 +65,8 @@ __noinline int describe_file(__u32 index, __u64 inode_address, __u64 file_addres
         } else {
             walk.dentry = (void *)first_name_of(inode);
         }
-        bpf_loop(PATH_LEVELS, add_name, &walk, 0);
+        if (new_entry(&rt_paths, &index))
+            bpf_loop(PATH_LEVELS, add_name, &walk, 0);
         record->naming = !walk.at_top ? NAMING_CUT : file ? NAMING_WHOLE : NAMING_FILESYSTEM;
     }
     __sync_lock_test_and_set(&record->ready, true);

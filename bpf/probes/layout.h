@@ -11,6 +11,7 @@
 #define OWN_SHARDS 8
 #define SHARDS (2 * OWN_SHARDS)
 #define RINGS 2048
+#define FIRST_RINGS 64
 #define DEVICES 256
 #define TRACKED (1 << 16) // at most: the loader sizes the table
 #define FILES 4096

@@ -19,10 +19,11 @@
         __type(value, value_type);                                                                 \
     } name __weak SEC(".maps")
 
-#define HASH(name, key_type, value_type, entries)                                                  \
+#define HASH(name, key_type, value_type, entries, flags)                                           \
     struct {                                                                                       \
         __uint(type, BPF_MAP_TYPE_HASH);                                                           \
         __uint(max_entries, entries);                                                              \
+        __uint(map_flags, flags);                                                                  \
         __type(key, key_type);                                                                     \
         __type(value, value_type);                                                                 \
     } name __weak SEC(".maps")
@@ -31,21 +32,25 @@ ARRAY(rt_host, struct host, 1, BPF_F_MMAPABLE);
 ARRAY(rt_shards, struct shard, SHARDS, BPF_F_MMAPABLE);
 // Record 0 takes the target's block I/O that belongs to no ring.
 ARRAY(rt_rings, struct ring, RINGS, BPF_F_MMAPABLE);
-ARRAY(rt_shapes, struct shapes, RINGS, 0);
+// Most hosts have few rings. The later ones take memory only while in use, for a slower lookup.
+ARRAY(rt_shapes, struct shapes, FIRST_RINGS, 0);
+HASH(rt_more_shapes, __u32, struct shapes, RINGS - FIRST_RINGS, BPF_F_NO_PREALLOC);
 ARRAY(rt_tracked, struct tracked, TRACKED, BPF_F_MMAPABLE);
 // One bit for each process id, set for the target's processes.
 ARRAY(rt_members, __u64, PIDS / 64, BPF_F_MMAPABLE);
 // The same for those that have a ring and have not ended.
 ARRAY(rt_running, __u64, PIDS / 64, BPF_F_MMAPABLE);
 ARRAY(rt_files, struct file_record, FILES, BPF_F_MMAPABLE);
-ARRAY(rt_paths, struct file_path, FILES, 0);
+// By the index of its record, a new file's path, until the loader takes it.
+HASH(rt_paths, __u32, struct file_path, FILES, BPF_F_NO_PREALLOC);
 ARRAY(rt_users, struct user_record, USERS, BPF_F_MMAPABLE);
-ARRAY(rt_blank_device, struct device, 1, 0);
-HASH(rt_ring_index, struct ring_key, __u32, RINGS);
+// Zeroes, for a new entry of any map. The stack is too small for them.
+ARRAY(rt_blank, struct device, 1, 0);
+HASH(rt_ring_index, struct ring_key, __u32, RINGS, 0);
 // By name, since the paths of a multipath NVMe disk have no number.
 typedef char disk_name[32];
-HASH(rt_devices, disk_name, struct device, DEVICES);
-HASH(rt_failures, struct failure_key, struct failure, FAILURES);
+HASH(rt_devices, disk_name, struct device, DEVICES, 0);
+HASH(rt_failures, struct failure_key, struct failure, FAILURES, 0);
 
 struct {
     __uint(type, BPF_MAP_TYPE_QUEUE);
@@ -75,6 +80,18 @@ extern const volatile struct config config;
 
 static __always_inline void *element(void *array, __u32 index) {
     return bpf_map_lookup_elem(array, &index);
+}
+
+// Adds an entry of zeroes to a hash, unless it has the key already.
+static __always_inline void *new_entry(void *hash, const void *key) {
+    void *blank = element(&rt_blank, 0);
+    if (blank)
+        bpf_map_update_elem(hash, key, blank, BPF_NOEXIST);
+    return bpf_map_lookup_elem(hash, key);
+}
+
+static __always_inline struct shapes *shapes_of(__u32 ring) {
+    return ring < FIRST_RINGS ? element(&rt_shapes, ring) : element(&rt_more_shapes, ring);
 }
 
 // A kernel pointer as a plain number. Verifiers up to 6.12 allow no arithmetic on a pointer but

@@ -51,7 +51,7 @@ static __always_inline struct shard *shard_of(const struct tracked *request) {
 static __always_inline void count_completed(struct ring *ring, const struct tracked *request,
                                             __s64 result, bool alone) {
     struct shard *shard = shard_of(request);
-    struct shapes *shapes = element(&rt_shapes, request->ring);
+    struct shapes *shapes = shapes_of(request->ring);
     if (!shard || !shapes)
         return;
     struct flow *flow = &ring->flows[request->flow % FLOWS];

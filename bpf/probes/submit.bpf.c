@@ -239,7 +239,8 @@ static __always_inline int submit(struct io_kiocb *req, const struct io_uring_sq
         write_off(request);
     struct io_ring_ctx *context = req->ctx;
     struct ring *ring = ring_for(request, address_of(context), task);
-    struct shapes *shapes = element(&rt_shapes, request->ring);
+    __u32 record = request->ring;
+    struct shapes *shapes = ring ? shapes_of(record) ?: new_entry(&rt_more_shapes, &record) : NULL;
     if (!ring || !shapes) {
         release(request, address);
         count_lost();

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use aya::Ebpf;
-use aya::maps::{Array, MapData};
+use aya::maps::MapData;
 use ringtune_model::kernel::{DiskUser, File, Totals};
 
 use crate::Error;
@@ -20,7 +20,7 @@ use crate::load::{share, take};
 
 pub struct Files {
     files: Ledger<FileRecord>,
-    paths: Array<MapData, [u8; PATH_BYTES]>,
+    paths: aya::maps::HashMap<MapData, u32, [u8; PATH_BYTES]>,
     users: Ledger<UserRecord>,
 }
 
@@ -38,10 +38,12 @@ impl Files {
     pub fn files(&mut self, totals: &Totals, now_ns: u64) -> Vec<File> {
         let mut places = Places::default();
         let rows = self.files.read(now_ns, |index, record| {
+            // A device has no path.
             let names = self
                 .paths
                 .get(&(index as u32), 0)
                 .unwrap_or([0; PATH_BYTES]);
+            let _ = self.paths.remove(&(index as u32));
             places.describe(record, &names)
         });
         let mut rest = File::default();

@@ -43,7 +43,8 @@ impl<R: Record> Ledger<R> {
         }
     }
 
-    /// Every row. `describe` gives one with no counts for the record at an index.
+    /// Every row. `describe` gives one with no counts for the record at an index, and is
+    /// called once for each record.
     pub fn read(
         &mut self,
         now_ns: u64,
@@ -53,17 +54,16 @@ impl<R: Record> Ledger<R> {
         let mut live = HashMap::<_, Vec<_>>::new();
         for (index, record) in self.records.iter().enumerate() {
             let Some(key) = record.key() else { continue };
-            let row = self
-                .rows
-                .entry(key)
-                .or_insert_with(|| describe(index, record));
             let requests = record.requests();
-            let seen = self.seen.entry(index).or_insert((requests, now_ns));
+            let seen = self.seen.entry(index).or_insert_with(|| {
+                self.rows.entry(key).or_insert(describe(index, record));
+                (requests, now_ns)
+            });
             if seen.0 != requests {
                 *seen = (requests, now_ns);
             }
             if now_ns.saturating_sub(seen.1) > if crowded { 0 } else { QUIET_NS } {
-                record.add_to(row);
+                self.rows.entry(key).and_modify(|row| record.add_to(row));
                 self.records.clear(index);
                 self.seen.remove(&index);
             } else {

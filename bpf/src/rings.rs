@@ -37,6 +37,8 @@ pub struct Retention {
 pub struct Rings {
     records: Shared<layout::Ring>,
     shapes: Array<MapData, [u8; SHAPES_BYTES]>,
+    /// Those of the records that `shapes` is too short for.
+    more_shapes: aya::maps::HashMap<MapData, u32, [u8; SHAPES_BYTES]>,
     index: aya::maps::HashMap<MapData, [u64; 2], u32>,
     free: Queue<MapData, u32>,
     /// A bit for each process with a ring that has not ended.
@@ -67,6 +69,7 @@ impl Rings {
         Ok(Self {
             records: share(ebpf, "rt_rings")?,
             shapes: take(ebpf, "rt_shapes")?,
+            more_shapes: take(ebpf, "rt_more_shapes")?,
             index: take(ebpf, "rt_ring_index")?,
             free: take(ebpf, "rt_free_rings")?,
             running: share(ebpf, "rt_running")?,
@@ -258,8 +261,14 @@ impl Rings {
         self.remembered.push_back(row);
         self.closing.remove(&index);
         self.records.clear(index);
-        self.shapes.set(index as u32, [0; SHAPES_BYTES], 0)?;
-        self.free.push(index as u32, 0)
+        let index = index as u32;
+        if index < self.shapes.len() {
+            self.shapes.set(index, [0; SHAPES_BYTES], 0)?;
+        } else {
+            // It is absent if the probe could not get the memory.
+            let _ = self.more_shapes.remove(&index);
+        }
+        self.free.push(index, 0)
     }
 
     fn sum(&self, rings: impl Iterator<Item = Totals>) -> Totals {
@@ -341,7 +350,14 @@ impl Rings {
     }
 
     fn shapes_of(&self, index: usize) -> Result<Shapes, MapError> {
-        let shapes = layout::Shapes::from_bytes(&self.shapes.get(&(index as u32), 0)?);
+        let bytes = match index as u32 {
+            index if index < self.shapes.len() => self.shapes.get(&index, 0),
+            index => self.more_shapes.get(&index, 0),
+        };
+        let shapes = match bytes {
+            Err(MapError::KeyNotFound) => None,
+            bytes => layout::Shapes::from_bytes(&bytes?),
+        };
         Ok(shapes.map(|shapes| shapes.read()).unwrap_or_default())
     }
 }

@@ -115,11 +115,16 @@ fn a_living_process_keeps_its_totals_but_few_of_its_closed_rings() {
     drop(rings);
     let rows = || probes.snapshot().expect("a snapshot").rings.len() as u64;
     assert_eq!(rows(), RINGS);
+    let sizes = || {
+        let snapshot = probes.snapshot().expect("a snapshot");
+        snapshot.uring.shapes.size_bytes.count()
+    };
+    assert_eq!(sizes(), RINGS);
 
     wait_until("16 records and 64 rows are left", || rows() == 16 + 64);
     let own = probes.totals_by_process()[&std::process::id()];
     assert_eq!(own.reads.completed, RINGS);
-    assert_eq!(probes.totals().reads.completed, RINGS);
+    assert_eq!((probes.totals().reads.completed, sizes()), (RINGS, RINGS));
 }
 
 #[test]
