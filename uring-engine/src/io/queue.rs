@@ -149,6 +149,12 @@ impl<J> Queue<J> {
         self.queued.count > 0
     }
 
+    /// Whether any job in flight is more than queued, and so may be over.
+    #[inline]
+    pub(crate) fn has_submitted(&self) -> bool {
+        self.in_flight() > self.queued.count as usize
+    }
+
     /// Whether a queued request may finish as it is submitted.
     pub(crate) fn has_queued_inline(&self) -> bool {
         self.queued.inline > 0

@@ -6,11 +6,12 @@ use std::{
     io, mem,
     os::fd::{AsRawFd, BorrowedFd},
     ptr::{self, NonNull},
+    rc::Rc,
     time::Duration,
 };
 
 use io_uring::{
-    EnterFlags, IoUring, opcode,
+    CompletionQueue, EnterFlags, IoUring, SubmissionQueue, Submitter, opcode,
     squeue::{Entry, Flags},
     types::{Fd, Fixed, FsyncFlags, SubmitArgs, Timespec},
 };
@@ -28,7 +29,9 @@ const COMPLETIONS_PER_ENTRY: u32 = 8;
 
 /// One io_uring, for use by the thread that made it.
 pub(super) struct Ring {
-    raw: IoUring,
+    /// Enters the ring. It borrows `raw`, which is therefore shared, and dropped after it.
+    door: Submitter<'static>,
+    raw: Rc<IoUring>,
     /// The memory that may be registered.
     chunks: Option<Chunks>,
 }
@@ -66,8 +69,31 @@ impl Ring {
             builder.setup_single_issuer().setup_defer_taskrun();
             builder.setup_taskrun_flag().setup_submit_all();
         }
-        let raw = builder.build(entries).map_err(errno)?;
-        Ok(Self { raw, chunks: None })
+        let raw = Rc::new(builder.build(entries).map_err(errno)?);
+        // SAFETY: the ring does not move, and outlives this, which is never given out.
+        let door = unsafe { mem::transmute::<Submitter<'_>, Submitter<'static>>(raw.submitter()) };
+        Ok(Self {
+            door,
+            raw,
+            chunks: None,
+        })
+    }
+
+    /// Saves the look-up of its descriptor in each call, if the thread has room for that.
+    pub(super) fn register_self(&mut self) {
+        let _ = self.door.register_ring_fd();
+    }
+
+    #[inline]
+    fn submission(&mut self) -> SubmissionQueue<'_> {
+        // SAFETY: it borrows all of `self`, so it is the only one.
+        unsafe { self.raw.submission_shared() }
+    }
+
+    #[inline]
+    fn completion(&mut self) -> CompletionQueue<'_> {
+        // SAFETY: as above.
+        unsafe { self.raw.completion_shared() }
     }
 
     /// Queues `request`. Returns false if the submission queue is full.
@@ -116,7 +142,7 @@ impl Ring {
         flags.set(Flags::ASYNC, hand_over);
         let entry = entry.flags(flags).user_data(user_data);
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.raw.submission().push(&entry).is_ok() }
+        unsafe { self.submission().push(&entry).is_ok() }
     }
 
     /// A read or write, in the cheapest of its three forms that fits.
@@ -160,19 +186,19 @@ impl Ring {
 
     /// Whether entries are waiting to be submitted.
     pub(super) fn has_queued(&mut self) -> bool {
-        !self.raw.submission().is_empty()
+        !self.submission().is_empty()
     }
 
     /// Whether the kernel holds completions that only `enter` brings into the queue.
     pub(super) fn has_deferred(&mut self) -> bool {
-        let queue = self.raw.submission();
+        let queue = self.submission();
         queue.taskrun() || queue.cq_overflow()
     }
 
     /// In one system call: submits, gathers deferred completions and, if asked, waits for one.
     pub(super) fn enter(&mut self, wait: bool) -> Result<(), Errno> {
         match wait || self.has_queued() || self.has_deferred() {
-            true => checked(self.raw.submit_and_wait(wait.into())),
+            true => checked(self.door.submit_and_wait(wait.into())),
             false => Ok(()),
         }
     }
@@ -181,7 +207,7 @@ impl Ring {
     pub(super) fn enter_for(&mut self, limit: Duration) -> Result<(), Errno> {
         let limit = Timespec::from(limit);
         let arguments = SubmitArgs::new().timespec(&limit);
-        match checked(self.raw.submitter().submit_with_args(1, &arguments)) {
+        match checked(self.door.submit_with_args(1, &arguments)) {
             Err(Errno::TIME) => Ok(()),
             entered => entered,
         }
@@ -189,7 +215,7 @@ impl Ring {
 
     /// Whether the queue holds a completion.
     pub(super) fn has_completed(&mut self) -> bool {
-        !self.raw.completion().is_empty()
+        !self.completion().is_empty()
     }
 
     /// Enters the kernel with nothing to do, to learn whether that is allowed.
@@ -201,7 +227,7 @@ impl Ring {
 
     /// Takes every completion in the queue, as its user data and result.
     pub(super) fn drain(&mut self, mut take: impl FnMut(u64, Result<usize, Errno>)) {
-        for entry in self.raw.completion() {
+        for entry in self.completion() {
             let result = usize::try_from(entry.result());
             let result = result.map_err(|_| Errno::from_raw_os_error(-entry.result()));
             take(entry.user_data(), result);
@@ -253,5 +279,7 @@ impl Drop for Ring {
         if self.chunks.is_some() {
             let _ = self.raw.submitter().unregister_buffers();
         }
+        // A registered ring would last as long as its thread.
+        let _ = self.door.unregister_ring_fd();
     }
 }

@@ -89,6 +89,7 @@ impl Uring {
         // A filter can allow the set-up and still deny the call that does the work.
         ring.probe()
             .map_err(|errno| refusal::explain(errno.into()))?;
+        ring.register_self();
         if !deferred {
             notes.push("using a plain ring: deferred completion needs Linux 6.1".into());
         }

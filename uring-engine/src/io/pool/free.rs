@@ -45,8 +45,12 @@ impl FreeSlots {
             return;
         }
         self.lowest = self.next_free(self.lowest).unwrap_or(self.lowest);
-        let mut from = self.find_run(left).unwrap_or(self.lowest);
         self.count -= left;
+        if left == 1 {
+            self.words[self.lowest / 64] &= !(1 << (self.lowest % 64));
+            return slots.push(Slot(self.lowest as u32));
+        }
+        let mut from = self.find_run(left).unwrap_or(self.lowest);
         while left > 0
             && let Some(start) = self.next_free(from)
         {

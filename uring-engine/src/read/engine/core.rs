@@ -198,7 +198,9 @@ impl Core {
 
     /// Looks, without blocking, whether a slot's read is over.
     pub(crate) fn look(&mut self, slot: Slot) -> io::Result<bool> {
-        self.reap(false)?;
+        if self.queue.has_submitted() {
+            self.reap(false)?;
+        }
         if self.pins.status(slot) == Status::Reading && self.queue.has_queued_inline() {
             self.submit()?;
         }
