@@ -95,13 +95,17 @@ fn with_kept_caps(test: impl FnOnce(&Engine, &File) + Send) {
     });
 }
 
-/// Reads until there are several workers. The kernel starts one only when it finds none free.
-fn start_workers(engine: &Engine, file: &File) {
+/// Reads until there are several workers. The kernel is sure to start one only when the others
+/// sleep, as they do on a cold file.
+fn start_workers(engine: &Engine) {
     set_cap(engine, "40");
+    let data = Data::of_blocks(256);
+    let file = data.open(engine, false);
     let deadline = Instant::now() + Duration::from_secs(30);
     while workers().len() < 4 {
         assert!(Instant::now() < deadline, "too few workers start");
-        scan(engine, file);
+        ringtune_tests::postgres::evict(&data.path).unwrap();
+        scan(engine, &file);
     }
     // One that the kernel is still starting has no name yet.
     let mut known = 0;
@@ -113,14 +117,17 @@ fn start_workers(engine: &Engine, file: &File) {
 /// How many workers wait for work, and so are not parked.
 fn idle_workers() -> usize {
     let waits_in = |id| fs::read_to_string(format!("/proc/self/task/{id}/wchan")).unwrap();
+    // One that goes to sleep may wake another, which has just been seen asleep.
+    workers_at_rest();
+    thread::sleep(Duration::from_millis(100));
     let places = workers_at_rest().into_keys().map(waits_in);
     places.filter(|place| place.contains("_worker")).count()
 }
 
 #[test]
 fn a_changed_cap_takes_hold_at_once_and_starts_no_worker_in_order_to_park_it() {
-    with_fresh_workers(|engine, file| {
-        start_workers(engine, file);
+    with_fresh_workers(|engine, _| {
+        start_workers(engine);
         let alive = workers_at_rest().len();
         for cap in [1, 4, 2] {
             set_cap(engine, &cap.to_string());
@@ -129,9 +136,9 @@ fn a_changed_cap_takes_hold_at_once_and_starts_no_worker_in_order_to_park_it() {
         }
     });
     with_kept_caps(|engine, file| {
-        start_workers(engine, file);
-        let alive = workers_at_rest().len();
+        start_workers(engine);
         for cap in [1, 4, 2, 1] {
+            let alive = workers_at_rest().len();
             set_cap(engine, &cap.to_string());
             // Workers run for a moment as they are parked or woken.
             scan(engine, file);

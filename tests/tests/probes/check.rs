@@ -141,11 +141,12 @@ fn a_container_with_a_seccomp_filter_is_reported() {
 }
 
 #[test]
-fn a_server_whose_rings_do_not_fit_in_8_mib_of_lockable_memory_is_told_what_it_needs() {
+fn a_server_whose_rings_take_most_of_8_mib_of_lockable_memory_is_told_what_it_needs() {
     require_root();
     let cluster = Cluster::create().expect("a cluster");
+    // Any more would not start on a kernel that counts rings, under a hard limit of that size.
     cluster
-        .configure("max_connections = 100\nio_max_concurrency = 1024")
+        .configure("max_connections = 75\nio_max_concurrency = 512")
         .expect("room");
     cluster.start().expect("a server");
     let pids = fs::read_to_string(cluster.data().join("postmaster.pid")).expect("it runs");
