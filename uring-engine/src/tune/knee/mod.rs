@@ -217,7 +217,7 @@ impl Knee {
         let grows =
             (is_unloaded || has_gained) && wants_more(load, depth) && depth < terms.most_depth;
         let may_cut = is_clear && depth > 1 && !self.is_excused && self.doubtful.is_none();
-        if !grows && !(is_high && may_cut) {
+        if !(grows || is_high && may_cut) {
             self.need = None;
             self.quiet_slices = self.quiet_slices.saturating_add(1);
             if !self.is_moving() && !is_high {
