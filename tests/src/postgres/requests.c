@@ -42,6 +42,12 @@ static struct io_uring ring;
 static char buffer[16 * BLOCK] __attribute__((aligned(4096)));
 static unsigned flag;
 
+// Some kernels look a descriptor up only when a worker starts. There the library hands over only
+// the reads of a program that, like PostgreSQL, has this. A build for `close` must not claim it.
+#ifndef CLOSES_EARLY
+void pgaio_closing_fd(void) {}
+#endif
+
 static int open_data(int flags) {
     int fd = open("data", O_RDWR | flags);
     CHECK(fd >= 0);
@@ -167,7 +173,9 @@ static void answer(int file) {
     CHECK(io_uring_submit(&ring) == 1);
     reap(1);
     CHECK(io_uring_register_iowq_max_workers(&ring, caps) == 0);
-    printf("answer %d %u\n", !!(sqe->flags & IOSQE_ASYNC), caps[0]);
+    // Kernels differ in the pool that takes forced reads.
+    unsigned cap = caps[0] < caps[1] ? caps[0] : caps[1];
+    printf("answer %d %u\n", !!(sqe->flags & IOSQE_ASYNC), cap);
     fflush(stdout);
 }
 
@@ -213,7 +221,7 @@ static void ask(int file) {
             continue;
         }
         if (!strcmp(line, "cap\n"))
-            CHECK(io_uring_register_iowq_max_workers(&ring, (unsigned[]){3, 0}) == 0);
+            CHECK(io_uring_register_iowq_max_workers(&ring, (unsigned[]){3, 3}) == 0);
         else if (!strcmp(line, "ring\n"))
             splice_twice();
         else if (!strcmp(line, "open\n"))

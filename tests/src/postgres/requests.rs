@@ -12,7 +12,7 @@ use crate::product;
 pub struct Requests(TempDir);
 
 impl Requests {
-    /// Links it with the shared liburing, unless the linker's options say otherwise.
+    /// Links it with the shared liburing, unless the compiler's options say otherwise.
     pub fn build(linking: &[&str]) -> Self {
         let folder = product::scratch();
         let mut cc = Command::new("cc");
@@ -22,7 +22,7 @@ impl Requests {
             "-Werror",
             "-D_GNU_SOURCE",
             "-pthread",
-            "-Wl,--as-needed",
+            "-Wl,--as-needed,--export-dynamic-symbol=pgaio_closing_fd",
             "-o",
         ])
         .arg(folder.path().join("requests"))

@@ -83,7 +83,10 @@ fn a_postgresql_at_its_task_limit_answers_every_query() {
     });
     drop((first, second));
     cluster.stop().unwrap();
-    assert_eq!(steer.report()["warnings"].as_array().unwrap().len(), 2);
+    let warnings = steer.report()["warnings"].to_string();
+    for limit in ["pids.max", "RLIMIT_NPROC"] {
+        assert_eq!(warnings.matches(limit).count(), 1, "{warnings}");
+    }
 }
 
 #[test]
@@ -126,7 +129,7 @@ fn counts(printed: &[u8]) -> (u32, u32) {
 
 #[test]
 fn a_read_whose_descriptor_is_closed_at_once_finds_its_file() {
-    let requests = Requests::build(&[]);
+    let requests = Requests::build(&["-DCLOSES_EARLY"]);
     let mut steer = ringtune(["steer", "--policy", "async", "--"]);
     let printed = output(steer.args(requests.arguments("close", 0))).unwrap();
     assert_eq!(counts(printed.as_bytes()).1, 0);
@@ -134,8 +137,8 @@ fn a_read_whose_descriptor_is_closed_at_once_finds_its_file() {
 
 /// The program's own flag shows what the kernel does, whatever its version.
 fn close_at_once_on(series: &str) {
-    let plain = Requests::build(&[]);
-    let like_postgresql = Requests::build(&["-Wl,--defsym=pgaio_closing_fd=main,--export-dynamic"]);
+    let plain = Requests::build(&["-DCLOSES_EARLY"]);
+    let like_postgresql = Requests::build(&[]);
     let steer = "ringtune steer --no-probes --policy";
     let outcome = Guest::new(series)
         .with_program("ringtune", &product::program("ringtune"))
