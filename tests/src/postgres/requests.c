@@ -45,7 +45,8 @@ static unsigned flag;
 // Some kernels look a descriptor up only when a worker starts. There the library hands over only
 // the reads of a program that, like PostgreSQL, has this. A build for `close` must not claim it.
 #ifndef CLOSES_EARLY
-void pgaio_closing_fd(void) {}
+void pgaio_closing_fd(void) {
+}
 #endif
 
 static int open_data(int flags) {
