@@ -3,7 +3,8 @@
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -13,10 +14,24 @@ use fuser::{FileAttr, FileType, ReplyAttr, ReplyData, Request, Session, SessionA
 use ringtune_tests::product;
 use ringtune_tests::service::{Agent, BRISK, Dialogue, wait_for, wait_until};
 use ringtune_tests::slow_disk::{Filesystem, SlowDisk};
+use rustix::fs::OFlags;
 use rustix::mount::{MountFlags, UnmountFlags};
 use uring_engine::{Control, Direction, Engine, FileOptions, Link, StreamOptions};
 
 use crate::postgres::report;
+
+/// Keeps one read at the device until `done`.
+fn keep_reading(path: &Path, done: &AtomicBool) {
+    #[repr(align(4096))]
+    struct Block([u8; 8192]);
+
+    let direct = OFlags::DIRECT.bits().cast_signed();
+    let file = File::options().read(true).custom_flags(direct).open(path);
+    let (file, mut block) = (file.unwrap(), Block([0; _]));
+    while !done.load(Relaxed) {
+        file.read_exact_at(&mut block.0, 0).unwrap();
+    }
+}
 
 #[test]
 fn an_embedder_keeps_to_its_share_of_the_knee_and_has_its_gain_measured() {
@@ -38,7 +53,7 @@ fn an_embedder_keeps_to_its_share_of_the_knee_and_has_its_gain_measured() {
     control.set_policy(Direction::Read, start);
     let _link = Link::start(&control, Direction::Read, agent.path("agent.sock")).unwrap();
     let reader = thread::spawn({
-        let (control, done) = (control.clone(), Arc::clone(&done));
+        let (control, done, path) = (control.clone(), Arc::clone(&done), path.clone());
         move || {
             let engine = Engine::builder().control(&control).pool_bytes(4 << 20);
             let engine = engine.build().unwrap();
@@ -56,7 +71,11 @@ fn an_embedder_keeps_to_its_share_of_the_knee_and_has_its_gain_measured() {
     });
     assert_eq!(gain["against"]["depth"], 1);
 
-    // PostgreSQL's scans become the device's second user.
+    // PostgreSQL's scans become the device's second user. Only their real I/O earns them a share.
+    let others = [(); 4].map(|()| {
+        let (path, done) = (path.clone(), Arc::clone(&done));
+        thread::spawn(move || keep_reading(&path, &done))
+    });
     let scans = report(fs::metadata(disk.dir()).unwrap().dev(), "t", 1);
     let limit = "the device's knee leaves each stream a depth of ";
     wait_until("it is held to its share", || {
@@ -64,7 +83,9 @@ fn an_embedder_keeps_to_its_share_of_the_knee_and_has_its_gain_measured() {
         agent.log().contains(limit) && control.policy(Direction::Read).depth <= 12
     });
     done.store(true, Relaxed);
-    reader.join().unwrap();
+    for reader in others.into_iter().chain([reader]) {
+        reader.join().unwrap();
+    }
 }
 
 /// A file of zeros that is served through the page cache, and by no block device.
