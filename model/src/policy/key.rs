@@ -134,6 +134,6 @@ impl Serialize for KeySet {
 
 impl FromIterator<Key> for KeySet {
     fn from_iter<I: IntoIterator<Item = Key>>(keys: I) -> Self {
-        Self(keys.into_iter().fold(0, |bits, key| bits | 1 << key as u32))
+        keys.into_iter().fold(Self::default(), Self::with)
     }
 }
