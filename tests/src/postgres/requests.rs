@@ -13,7 +13,7 @@ pub struct Requests(TempDir);
 
 impl Requests {
     /// Links it with the shared liburing, unless the compiler's options say otherwise.
-    pub fn build(linking: &[&str]) -> Self {
+    pub fn build(options: &[&str]) -> Self {
         let folder = product::scratch();
         let mut cc = Command::new("cc");
         cc.args([
@@ -27,7 +27,7 @@ impl Requests {
         ])
         .arg(folder.path().join("requests"))
         .arg(product::checkout().join("tests/src/postgres/requests.c"))
-        .args(linking)
+        .args(options)
         .arg("-luring");
         if let Err(error) = super::output(&mut cc) {
             panic!("not run: this needs a C compiler and liburing-dev: {error:#}");
