@@ -1,5 +1,6 @@
 //! The rigs that the end-to-end tests and the benchmarks share.
 
+pub mod direct;
 pub mod fio;
 pub mod guest;
 pub mod pairs;

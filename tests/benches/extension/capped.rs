@@ -1,33 +1,25 @@
 //! Scans on a disk that is capped at 3,000 reads a second, and what they do to a neighbour's reads.
 
-use std::fs::File;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ringtune_model::Ratio;
-use ringtune_tests::pairs;
+use ringtune_tests::{direct, pairs};
 
 use crate::queries::SCATTERED;
 use crate::rig::{Disk, Rig, Rival};
 
 const CAP: u32 = 3000;
 
-#[repr(align(4096))]
-struct Page([u8; 4096]);
-
 /// The median latency of one direct read every 10 ms, for as long as `going` says.
 fn neighbour(device: &Path, mut going: impl FnMut() -> bool) -> Result<f64> {
-    let device = File::options()
-        .read(true)
-        .custom_flags(libc::O_DIRECT)
-        .open(device)?;
-    let (mut page, mut latencies) = (Page([0; 4096]), Vec::new());
+    let device = direct::open(device)?;
+    let mut latencies = Vec::new();
     while going() {
         let started = Instant::now();
-        device.read_exact_at(&mut page.0, 0)?;
+        direct::read::<4096>(&device, 0)?;
         latencies.push(started.elapsed().as_secs_f64());
         thread::sleep(Duration::from_millis(10));
     }

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::sync::{LazyLock, Mutex, PoisonError};
@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use ringtune_bpf::{Options, Probes, Target};
 use ringtune_model::finding::{Finding, Severity};
 use ringtune_model::kernel::Snapshot;
+use ringtune_tests::direct;
 use ringtune_tests::product::{noise_file, require_root, ringtune, scratch};
 use ringtune_tests::ring::{Request, Ring};
 use ringtune_tests::slow_disk::{Filesystem, SlowDisk};
@@ -105,12 +106,9 @@ pub fn read_blocks(file: &File, count: u64, depth: u32, flags: u32) {
 
 /// Reads `count` scattered blocks with `pread`.
 pub fn read_one_by_one(file: &File, count: u64) {
-    #[repr(align(4096))]
-    struct Aligned([u8; BLOCK as usize]);
-    let mut buffer = Aligned([0; BLOCK as usize]);
     for number in 0..count {
         let offset = number * 37 % FILE_BLOCKS * u64::from(BLOCK);
-        file.read_exact_at(&mut buffer.0, offset).expect("a block");
+        direct::read::<{ BLOCK as usize }>(file, offset).expect("a block");
     }
 }
 

@@ -3,35 +3,20 @@
 use std::ffi::CString;
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, UNIX_EPOCH};
 
 use fuser::{FileAttr, FileType, ReplyAttr, ReplyData, Request, Session, SessionACL};
-use ringtune_tests::product;
 use ringtune_tests::service::{Agent, BRISK, Dialogue, wait_for, wait_until};
 use ringtune_tests::slow_disk::{Filesystem, SlowDisk};
-use rustix::fs::OFlags;
+use ringtune_tests::{direct, product};
 use rustix::mount::{MountFlags, UnmountFlags};
 use uring_engine::{Control, Direction, Engine, FileOptions, Link, StreamOptions};
 
 use crate::postgres::report;
-
-/// Keeps one read at the device until `done`.
-fn keep_reading(path: &Path, done: &AtomicBool) {
-    #[repr(align(4096))]
-    struct Block([u8; 8192]);
-
-    let direct = OFlags::DIRECT.bits().cast_signed();
-    let file = File::options().read(true).custom_flags(direct).open(path);
-    let (file, mut block) = (file.unwrap(), Block([0; _]));
-    while !done.load(Relaxed) {
-        file.read_exact_at(&mut block.0, 0).unwrap();
-    }
-}
 
 #[test]
 fn an_embedder_keeps_to_its_share_of_the_knee_and_has_its_gain_measured() {
@@ -73,8 +58,12 @@ fn an_embedder_keeps_to_its_share_of_the_knee_and_has_its_gain_measured() {
 
     // PostgreSQL's scans become the device's second user. Only their real I/O earns them a share.
     let others = [(); 4].map(|()| {
-        let (path, done) = (path.clone(), Arc::clone(&done));
-        thread::spawn(move || keep_reading(&path, &done))
+        let (file, done) = (direct::open(&path).unwrap(), Arc::clone(&done));
+        thread::spawn(move || {
+            while !done.load(Relaxed) {
+                direct::read::<8192>(&file, 0).unwrap();
+            }
+        })
     });
     let scans = report(fs::metadata(disk.dir()).unwrap().dev(), "t", 1);
     let limit = "the device's knee leaves each stream a depth of ";

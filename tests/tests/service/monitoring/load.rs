@@ -1,10 +1,10 @@
 //! A load that gives an agent something to show in every metric.
 
-use std::fs::{self, File, OpenOptions};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{self, File};
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
 
+use ringtune_tests::direct;
 use ringtune_tests::postgres::Requests;
 use ringtune_tests::product::noise_file;
 use ringtune_tests::ring::{IOSQE_ASYNC, Request, Ring};
@@ -45,12 +45,10 @@ impl Load {
         noise_file(&agent.path("cached"), 1 << 20, 1);
         let requests = Requests::build(&[]);
         let missed = crate::told::lose_steering(agent, &requests);
-        let mut direct = OpenOptions::new();
-        direct.read(true).custom_flags(libc::O_DIRECT);
         Self {
             ring: Ring::new(1, 0),
             cached: File::open(agent.path("cached")).unwrap(),
-            device: direct.open(disk.device()).unwrap(),
+            device: direct::open(disk.device()).unwrap(),
             extension,
             _programs: [Dialogue::reader(agent, &agent.data(), 0), missed],
             _requests: requests,
