@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use fuser::{FileAttr, FileType, ReplyAttr, ReplyData, Request, Session, SessionACL};
 use ringtune_tests::service::{Agent, BRISK, Dialogue, wait_for, wait_until};
@@ -29,9 +29,9 @@ fn an_embedder_keeps_to_its_share_of_the_knee_and_has_its_gain_measured() {
         .unwrap();
     let path = disk.dir().join("data");
     product::noise_file(&path, 32 << 20, 1);
-    disk.set_cap(Some(2000)).unwrap();
+    disk.set_cap(Some(4000)).unwrap();
 
-    // Its start is too shallow, and the cap is reached at a depth of 3 or so.
+    // Its start is too shallow, and the cap is reached at a depth of 4 or so.
     let (control, done) = (Control::default(), Arc::new(AtomicBool::new(false)));
     let mut start = control.policy(Direction::Read);
     start.depth = 1;
@@ -57,24 +57,35 @@ fn an_embedder_keeps_to_its_share_of_the_knee_and_has_its_gain_measured() {
     assert_eq!(gain["against"]["depth"], 1);
 
     // PostgreSQL's scans become the device's second user. Only their real I/O earns them a share.
-    let others = [(); 4].map(|()| {
-        let (file, done) = (direct::open(&path).unwrap(), Arc::clone(&done));
-        thread::spawn(move || {
-            while !done.load(Relaxed) {
-                direct::read::<8192>(&file, 0).unwrap();
-            }
-        })
-    });
     let scans = report(fs::metadata(disk.dir()).unwrap().dev(), "t", 1);
-    let limit = "the device's knee leaves each stream a depth of ";
+    let file = direct::open(&path).unwrap();
+    let depth = || control.policy(Direction::Read).depth;
+    let is_share = |depth| {
+        let cut = format!("{depth}: the device's knee leaves each stream a depth of {depth}\n");
+        agent.log().contains(&cut)
+    };
+    // Its tuner may give way to them before the agent knows the knee, and leave nothing to cut.
     wait_until("it is held to its share", || {
-        agent.send_report(&scans);
-        agent.log().contains(limit) && control.policy(Direction::Read).depth <= 12
+        wait_until("it uses the whole device", || depth() >= 4);
+        let (end, mut was_held) = (Instant::now() + Duration::from_secs(2), false);
+        thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    while Instant::now() < end {
+                        direct::read::<8192>(&file, 0).unwrap();
+                    }
+                });
+            }
+            while Instant::now() < end {
+                agent.send_report(&scans);
+                was_held |= is_share(depth());
+                thread::sleep(Duration::from_millis(20));
+            }
+        });
+        was_held
     });
     done.store(true, Relaxed);
-    for reader in others.into_iter().chain([reader]) {
-        reader.join().unwrap();
-    }
+    reader.join().unwrap();
 }
 
 /// A file of zeros that is served through the page cache, and by no block device.

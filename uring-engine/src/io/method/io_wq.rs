@@ -78,9 +78,12 @@ impl IoWq {
     /// Notes a request that may need a worker, and brings those in flight to `in_flight`.
     #[inline]
     pub(super) fn note_request(&self, in_flight: u32) {
-        // A worker that has just finished does not count as free yet, so another may be started.
-        let most = self.kept.and(self.cap.get()).unwrap_or(u32::MAX);
-        let workers = in_flight.saturating_mul(2).min(most);
+        // One that is starting, or has just finished, does not count as free, so only a cap bounds
+        // them. Without one, those beyond a guess are taken for another ring's, if there may be one.
+        let workers = match (self.kept, self.cap.get()) {
+            (Some(_), cap) => cap.unwrap_or(u32::MAX),
+            (None, cap) => in_flight.saturating_mul(2).max(cap.unwrap_or(0)),
+        };
         self.peak.set(self.peak.get().max(workers));
     }
 
