@@ -67,9 +67,11 @@ fn an_embedder_keeps_to_its_share_of_the_knee_and_has_its_gain_measured() {
     // Its tuner may give way to them before the agent knows the knee, and leave nothing to cut.
     wait_until("it is held to its share", || {
         wait_until("it uses the whole device", || depth() >= 4);
-        let (end, mut was_held) = (Instant::now() + Duration::from_secs(2), false);
+        // The agent knows a knee once it has seen one rate at two depths that are far apart.
+        thread::sleep(Duration::from_secs(1));
+        let (end, mut was_held) = (Instant::now() + Duration::from_secs(1), false);
         thread::scope(|scope| {
-            for _ in 0..4 {
+            for _ in 0..16 {
                 scope.spawn(|| {
                     while Instant::now() < end {
                         direct::read::<8192>(&file, 0).unwrap();
