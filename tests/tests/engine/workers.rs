@@ -98,7 +98,8 @@ fn with_kept_caps(test: impl FnOnce(&Engine, &File) + Send) {
 /// Reads until there are several workers. The kernel is sure to start one only when the others
 /// sleep, as they do on a cold file.
 fn start_workers(engine: &Engine) {
-    set_cap(engine, "40");
+    // Linux 6.1 may start one more than a cap that it reaches.
+    set_cap(engine, "200");
     let data = Data::of_blocks(256);
     let file = data.open(engine, false);
     let deadline = Instant::now() + Duration::from_secs(30);
