@@ -2,6 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use ringtune_model::KeySet;
 use uring_engine::tune::{Activity, Config, Memory, Observation, Tuner};
 use uring_engine::{Key, Policy};
 
@@ -201,6 +202,31 @@ fn a_pinned_key_stays_and_a_frozen_tuner_moves_nothing() {
     world.tuner.freeze(false);
     world.run(20.0, slow_disk);
     assert!(world.incumbent().depth > 24);
+}
+
+#[test]
+fn a_new_frozen_tuner_on_a_busy_host_gets_a_held_policy_unless_that_needs_workers() {
+    let workers_hurt = |policy: &Policy| {
+        let speed = if policy.eligible(4, 16) { 1.0 } else { 3.0 };
+        Behaviour::cached(policy, 4, speed * GIB)
+    };
+    let loads: [&dyn Fn(&Policy) -> Behaviour; 2] = [&workers_hurt, &workers_help];
+    for (load, start) in loads.into_iter().zip([Policy::ASYNC, Policy::INLINE]) {
+        let memory = Memory::default();
+        let world = || World::sharing(Config::new(start, KeySet::all()), memory.clone(), 0);
+        let (mut old, mut new) = (world(), world());
+        old.run(10.0, load);
+        let learned = old.incumbent();
+        assert_ne!(learned.hands_over(), start.hands_over());
+
+        new.tuner.freeze(true);
+        new.run(2.0, |policy| Behaviour {
+            spare_cores: 0.0,
+            ..load(policy)
+        });
+        let expected = if learned.hands_over() { start } else { learned };
+        assert_eq!(new.incumbent(), expected);
+    }
 }
 
 fn any_observation() -> impl Strategy<Value = Observation> {

@@ -221,11 +221,20 @@ impl Tuner {
         let Some(regime) = self.watch.regime().filter(|_| self.regime.is_none()) else {
             return;
         };
-        let is_near = |known: &Regime| !self.config.explore || known.distance(&regime) <= 1;
-        let held = (self.memory.searches().iter())
-            .filter(|(known, _)| is_near(known))
-            .min_by_key(|(known, _)| known.distance(&regime))
-            .map_or(self.config.start, |(_, search)| search.incumbent);
+        let (start, explore) = (self.config.start, self.config.explore);
+        let nearest = |regime: Regime| {
+            (self.memory.searches().iter())
+                .filter(|(known, _)| !explore || known.distance(&regime) <= 1)
+                .min_by_key(|(known, _)| known.distance(&regime))
+                .map_or(start, |(_, search)| search.incumbent)
+        };
+        // The start's own workers may take the spare core, which a policy with none does not need.
+        let mut twin = regime;
+        twin.spare_core = !regime.spare_core;
+        let held = match (nearest(regime), nearest(twin)) {
+            (own, other) if explore && own == start && !other.hands_over() => other,
+            (own, _) => own,
+        };
         let reason = format!("the load is {regime}, for which this policy is held");
         self.adopt(self.config.allow(&held), reason);
     }
