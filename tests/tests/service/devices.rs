@@ -62,7 +62,7 @@ fn an_embedder_keeps_to_its_share_of_the_knee_and_has_its_gain_measured() {
     let depth = || control.policy(Direction::Read).depth;
     let is_share = |depth| {
         let cut = format!("{depth}: the device's knee leaves each stream a depth of {depth}\n");
-        agent.log().contains(&cut)
+        depth <= 12 && agent.log().contains(&cut)
     };
     // Its tuner may give way to them before the agent knows the knee, and leave nothing to cut.
     wait_until("it is held to its share", || {
